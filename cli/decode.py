@@ -1,0 +1,104 @@
+"""`neaf decode`."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import typer
+
+from neaf.cli.streams import (
+    STANDARD,
+    BitstreamPath,
+    Force,
+    Server,
+    bitstream_at,
+    connect,
+    open_output,
+)
+from neaf.cli.terminal import progress_bar, say
+from neaf.spec.errors import OptionError
+from neaf.spec.options import DecodeOptions, FileFormat, Render, SampleFormat
+
+_FORMATS: dict[str, FileFormat] = {
+    "": "wav",
+    ".wav": "wav",
+    ".flac": "flac",
+    ".ogg": "ogg",
+    ".oga": "ogg",
+    ".raw": "raw",
+    ".pcm": "raw",
+}
+
+
+def decode(
+    origin: BitstreamPath,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="A file, or - for stdout. Default: beside the input."),
+    ] = None,
+    rate: Annotated[
+        int | None, typer.Option(metavar="HZ", help="100 to 768000. Default: the source's.")
+    ] = None,
+    start: Annotated[float, typer.Option(metavar="S", help="Where to start, in seconds.")] = 0.0,
+    end: Annotated[float | None, typer.Option(metavar="S", help="Where to end.")] = None,
+    file_format: Annotated[
+        FileFormat | None, typer.Option("--format", help="Default: by the output's name, or wav.")
+    ] = None,
+    sample_format: Annotated[
+        SampleFormat | None, typer.Option(help="Default: the source's.")
+    ] = None,
+    render: Annotated[
+        Render, typer.Option(help="Reach a higher rate by filter, or by sampling the network.")
+    ] = "resample",
+    salvage: Annotated[
+        bool, typer.Option("--salvage", help="Put silence in place of damaged chunks.")
+    ] = False,
+    server: Server = None,
+    force: Force = False,
+) -> None:
+    """Turn a bitstream into audio, at any rate and over any range."""
+    started = time.perf_counter()
+    if output is None or output.is_dir():
+        name = origin if origin == STANDARD else origin.with_suffix(f".{file_format or 'wav'}")
+        output = output / name.name if output else name
+    file_format = file_format or _format_by_name(output)
+    options = DecodeOptions(rate, start, end, render, file_format, sample_format, salvage)
+    gaps: Sequence[tuple[float, float]]
+    with open_output(output, origin, force=force) as file:
+        if server:
+            with connect(server) as client:
+                gaps = client.decode_to(bitstream_at(origin), file, **options.given())
+            summary = f"decoded by {server}"
+        else:
+            gaps, summary = _decode_here(origin, file, options)
+    for gap_start, gap_end in gaps:
+        say(f"neaf: gap: {gap_start:.3f} to {gap_end:.3f} s was lost, and is silent")
+    say(f"{output}: {summary}, in {time.perf_counter() - started:.1f} s")
+
+
+def _decode_here(
+    origin: Path, file: BinaryIO, options: DecodeOptions
+) -> tuple[Sequence[tuple[float, float]], str]:
+    from neaf.codec import export
+
+    audio = export(bitstream_at(origin), options)
+    size = 0
+    with progress_bar(origin.name) as progress:
+        for block in audio.blocks():
+            size += file.write(block)
+            progress(audio.share_done)
+    kind = "ogg" if options.format == "ogg" else f"{audio.sample_format} {options.format}"
+    return audio.gaps, (
+        f"{size:,} bytes, {audio.frames / audio.rate:.2f} s of {audio.channels}-channel"
+        f" {kind} at {audio.rate} Hz"
+    )
+
+
+def _format_by_name(path: Path) -> FileFormat:
+    if path.suffix.lower() not in _FORMATS:
+        raise OptionError(
+            f"cannot write {path.suffix} files; name the output .wav, .flac, .ogg or .raw,"
+            " or give --format"
+        )
+    return _FORMATS[path.suffix.lower()]

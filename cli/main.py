@@ -1,0 +1,57 @@
+"""The `neaf` command. A subcommand imports what it needs when it runs."""
+
+import logging
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from neaf.cli import decode, encode, info
+from neaf.cli.terminal import FAILURES, Notes, describe, say
+
+_EXTRAS = {"serve": "server", "worker": "server", "demo": "server", "bench": "bench"}
+
+app = typer.Typer(
+    help="A neural audio codec that fits a small network to each recording.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(encode.encode)
+app.command()(decode.decode)
+app.command()(info.info)
+
+
+@app.callback(invoke_without_command=True)
+def _before_command(
+    context: typer.Context,
+    show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if show_version:
+        from importlib.metadata import version
+
+        print(f"neaf {version('neaf')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+    if context.invoked_subcommand in ("encode", "decode"):
+        logging.getLogger("neaf").addHandler(Notes())
+        # Unwinding removes a half-written output, and cancels a job on a server.
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+
+
+def main() -> None:
+    """Run the command. Any failure that has a known cause is one line, without a traceback."""
+    status = 1
+    try:
+        status = app(standalone_mode=False)
+    except FAILURES as error:
+        say(f"neaf: {describe(error)}")
+    except typer.TyperException as error:
+        say(f"neaf: {error.format_message()}")
+        status = 2
+    except ModuleNotFoundError as error:
+        extra = _EXTRAS.get(sys.argv[1], "codec")
+        say(f"neaf: {error.name} is missing; this command needs: pip install 'neaf[{extra}]'")
+    sys.exit(status)

@@ -1,0 +1,226 @@
+"""The audio track of a file. PyAV reads everything except big-endian WAV, which it garbles."""
+
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from types import SimpleNamespace
+from typing import IO
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from neaf.codec.container import tag_bytes
+from neaf.codec.recording import Samples, Source
+from neaf.codec.speakers import stored_layout
+from neaf.spec.errors import AudioError
+from neaf.spec.limits import MAX_TAG_BYTES, check_size
+from neaf.spec.options import SampleFormat
+from neaf.spec.samples import to_float
+
+# FFmpeg also reads playlists, which name other files and URLs. These hold their own audio.
+_CONTAINERS = (
+    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dsf,dts,eac3,flac,flv,loas,matroska,mov,mp3,mpc,mpc8,"
+    "mpeg,mpegts,mxf,nistsphere,ogg,rm,shn,sox,tak,truehd,tta,voc,w64,wav,wv"
+)
+_OPEN_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
+# These describe the container or its encoding, and would be untrue of ours.
+_TECHNICAL_TAGS = {
+    *("compatible_brands", "duration", "encoder", "handler_name", "itunsmpb", "major_brand"),
+    *("minor_version", "vendor_id"),
+}
+_BLOCK_FRAMES = 2**16
+_SLACK_S = 0.25  # by which a whole file may fall short of its stated length
+_STREAMED_RIFF_BYTES = 0x7FFF0000  # a size from here up, or none, means that it was not known
+
+
+@dataclass(frozen=True)
+class Track:
+    source: Source  # without a frame count, because headers get it wrong
+    blocks: Iterator[Samples]
+    warnings: list[str]  # complete once the blocks have run out
+
+
+def open_track(file: IO[bytes]) -> AbstractContextManager[Track]:
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    head = file.read(12)
+    file.seek(0)
+    if not size:
+        raise AudioError("the audio is empty: the file has no bytes")
+    stated = int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
+    # Some programs count the first 8 bytes too, or leave out the last pad byte.
+    is_cut = head[:4] in (b"RIFF", b"RIFX", b"FORM") and size + 1 < stated < _STREAMED_RIFF_BYTES
+    if head.startswith(b"RIFX"):
+        return _open_rifx(file, is_cut)
+    return _open_av(file, is_cut)
+
+
+@contextmanager
+def _open_rifx(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
+    import soundfile
+
+    formats: dict[str, SampleFormat] = {"PCM_24": "s24"}
+    formats |= dict.fromkeys(["PCM_32", "FLOAT", "DOUBLE"], "f32")
+    try:
+        with soundfile.SoundFile(_nameless(file)) as sound:
+            warnings = [_cut_short(sound.frames / sound.samplerate)] if is_cut else []
+            tags = _kept_tags(sound.copy_metadata(), warnings)
+            sample_format = formats.get(sound.subtype, "s16")
+            source = Source(sound.samplerate, sound.channels, 0, sample_format, tags=tags)
+            check_size(source.rate, source.channels, 0)
+            yield Track(source, sound.blocks(_BLOCK_FRAMES, dtype="f4", always_2d=True), warnings)
+    except soundfile.LibsndfileError as error:
+        raise AudioError(f"this big-endian WAV cannot be read: {error.error_string}") from error
+
+
+@contextmanager
+def _open_av(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
+    try:
+        container = av.open(
+            _nameless(file), "r", container_options=_OPEN_OPTIONS, metadata_errors="replace"
+        )
+    except av.FFmpegError as error:
+        raise AudioError(
+            "this is not an audio or video file in a known format, or its header is damaged"
+        ) from error
+    with container:
+        if not container.streams.audio:
+            raise AudioError("the file has no audio track")
+        stream = container.streams.best("audio") or container.streams.audio[0]
+        assert isinstance(stream, av.AudioStream)
+        if stream.codec_context is None:
+            raise AudioError("the audio track is in a codec that cannot be decoded")
+        warnings: list[str] = []
+        if (count := len(container.streams.audio)) > 1:
+            number = container.streams.audio.index(stream) + 1
+            warnings.append(f"the file has {count} audio tracks; only track {number} was encoded")
+        frames = _decode_frames(container, stream, is_cut, warnings)
+        first = next(frames, None)
+        if first is None:
+            raise AudioError("the audio is empty or damaged: no sample could be decoded")
+        channels = first.layout.nb_channels
+        check_size(first.rate, channels, 0)
+        layout = stored_layout(first.layout.name, channels)
+        tags = _kept_tags(stream.metadata | container.metadata, warnings)
+        source = Source(first.rate, channels, 0, _sample_format(stream, first), layout, tags)
+        yield Track(source, _gather(chain([first], frames), source), warnings)
+
+
+def _nameless(file: IO[bytes]) -> IO[bytes]:
+    """The libraries would let a file's name weigh in on its format."""
+
+    def seek(offset: int, whence: int = io.SEEK_SET) -> int:
+        try:
+            return file.seek(offset, whence)
+        except (OSError, ValueError, OverflowError):  # a damaged header may point anywhere
+            return -1
+
+    return SimpleNamespace(read=file.read, seek=seek, tell=file.tell, mode="rb")  # type: ignore[return-value]
+
+
+def _decode_frames(
+    container: InputContainer, stream: av.AudioStream, is_cut: bool, warnings: list[str]
+) -> Iterator[av.AudioFrame]:
+    """Every frame that decodes. Silence stands in for damage, so that the rest keeps its time."""
+    stream.codec_context.options = {"err_detect": "crccheck+explode"} if _is_flac(stream) else {}
+    seconds, lost_packets = 0.0, 0
+    damage_s: list[float] = []
+    try:
+        for packet in container.demux(stream):
+            try:
+                frames = packet.decode()
+            except av.FFmpegError:
+                lost_packets += 1
+                continue
+            for frame in frames:
+                assert isinstance(frame, av.AudioFrame)
+                if lost_packets:
+                    damage_s.append(seconds)
+                for piece in chain(_silence_like(frame, lost_packets), [frame]):
+                    seconds += piece.samples / max(piece.rate, 1)
+                    yield piece
+                lost_packets = 0
+    except av.FFmpegError:
+        is_cut = True
+    if damage_s:
+        warnings.append(
+            f"the file is damaged in {len(damage_s)} place{'s' * (len(damage_s) > 1)}, first at"
+            f" {damage_s[0]:.2f} s; silence stands in for what could not be read"
+        )
+    if is_cut or lost_packets or seconds + _SLACK_S < _stated_s(container, stream):
+        warnings.append(_cut_short(seconds))
+
+
+def _is_flac(stream: av.AudioStream) -> bool:
+    return stream.codec_context.name == "flac"
+
+
+def _silence_like(frame: av.AudioFrame, count: int) -> Iterator[av.AudioFrame]:
+    for _ in range(count):
+        silence = av.AudioFrame("flt", frame.layout, frame.samples)
+        silence.planes[0].update(bytes(silence.planes[0].buffer_size))
+        silence.rate = frame.rate
+        yield silence
+
+
+def _stated_s(container: InputContainer, stream: av.AudioStream) -> float:
+    """The length, from headers that count it. An MP3 has a start time only if it has a count."""
+    kind = container.format.name.split(",")[0]
+    is_counted = kind in ("flac", "mov") or (kind == "mp3" and stream.start_time)
+    return float((stream.duration or 0) * (stream.time_base or 0)) if is_counted else 0
+
+
+def _cut_short(seconds: float) -> str:
+    return f"the recording is cut short; its first {seconds:.2f} s were read"
+
+
+def _gather(frames: Iterator[av.AudioFrame], source: Source) -> Iterator[Samples]:
+    """Join frames into blocks, which spreads the cost of each later step."""
+    pieces: list[Samples] = []
+    position = block_start = 0
+    for frame in frames:
+        if (frame.rate, frame.layout.nb_channels) != (source.rate, source.channels):
+            raise AudioError(
+                f"the audio changes at {position / source.rate:.2f} s from {source.channels}"
+                f" channels at {source.rate} Hz to {frame.layout.nb_channels} at {frame.rate} Hz;"
+                " split the file there"
+            )
+        array = frame.to_ndarray()
+        pieces.append(
+            to_float(array.T if frame.format.is_planar else array.reshape(-1, source.channels))
+        )
+        position += frame.samples
+        if position - block_start >= _BLOCK_FRAMES:
+            yield np.ascontiguousarray(np.concatenate(pieces))
+            pieces, block_start = [], position
+    if position > block_start:
+        yield np.ascontiguousarray(np.concatenate(pieces))
+
+
+def _sample_format(stream: av.AudioStream, frame: av.AudioFrame) -> SampleFormat:
+    codec = stream.codec_context.codec
+    if not codec.lossless or frame.format.bits <= 16:
+        return "s16"
+    # FFmpeg hands 24 bits over as 32. True 32-bit PCM is nearest to float.
+    return "s24" if frame.format.name.startswith("s32") and "32" not in codec.name else "f32"
+
+
+def _kept_tags(found: Mapping[str, str], warnings: list[str]) -> dict[str, str]:
+    tags = {
+        name: text
+        for name, text in found.items()
+        if text and name.lower() not in _TECHNICAL_TAGS and (name, text) != ("language", "und")
+    }
+    spare, kept = MAX_TAG_BYTES, {}
+    for name, text in sorted(tags.items(), key=lambda tag: len(tag[1])):
+        spare -= tag_bytes({name: text})
+        if spare >= 0:
+            kept[name] = text
+    if left_out := ", ".join(repr(name) for name in tags if name not in kept):
+        warnings.append(
+            f"tags past the limit of {MAX_TAG_BYTES:,} bytes are left out: {left_out:.200}"
+        )
+    return kept

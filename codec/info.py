@@ -1,0 +1,49 @@
+"""What a bitstream holds."""
+
+from dataclasses import dataclass
+
+from neaf.codec.container import VERSION, Bitstream
+from neaf.codec.model import Layer
+from neaf.codec.speakers import layout_name
+from neaf.codec.synthesis import open_field
+from neaf.spec.options import ModelName, SampleFormat
+
+
+@dataclass(frozen=True)
+class Info:
+    version: int
+    model: ModelName
+    layers: list[Layer]
+    rate: int
+    channels: int
+    layout: str
+    frames: int
+    duration: float  # seconds
+    sample_format: SampleFormat
+    size: int  # bytes of the whole file
+    bitrate: float  # kbit/s of the whole file
+    weights_size: int
+    chunks: int
+    tags: dict[str, str]
+
+
+def inspect(data: Bitstream) -> Info:
+    """Describe a bitstream, after checking all of its checksums."""
+    field = open_field(data)
+    container, source = field.container, field.source
+    return Info(
+        version=VERSION,
+        model=container.header.model,
+        layers=field.layers,
+        rate=source.rate,
+        channels=source.channels,
+        layout=layout_name(source),
+        frames=source.frames,
+        duration=source.duration_s,
+        sample_format=source.sample_format,
+        size=container.size,
+        bitrate=container.size / 125 / source.duration_s,
+        weights_size=len(container.weights),
+        chunks=container.header.chunk_count,
+        tags=dict(source.tags),
+    )

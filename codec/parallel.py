@@ -1,0 +1,31 @@
+"""Work on a stream of items in threads, in order and in bounded memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SAMPLES_IN_FLIGHT = 2**23  # more keeps more cores busy; fewer takes less memory
+
+
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], samples_each: int
+) -> Iterator[Result]:
+    """Like `map`, with a few items under way while the caller uses the last result."""
+    from numba import config  # its thread count follows CPU affinity and NUMBA_NUM_THREADS
+
+    threads = min(config.NUMBA_NUM_THREADS, max(_SAMPLES_IN_FLIGHT // samples_each, 1))
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
