@@ -1,0 +1,39 @@
+"""A neural amplitude field: time in, amplitude out."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from neaf.models.heads import LinearHead, SoftmaxHead
+from neaf.models.layers import Layer
+
+
+class AmplitudeField(nn.Module):
+    """An encoding, then layers and activations, then a head; one set of weights for each segment.
+
+    Times are float64 (samples,) and shared. Amplitudes are (segments, channels, samples).
+    """
+
+    def __init__(
+        self, encoding: nn.Module | None, body: Sequence[nn.Module], head: LinearHead | SoftmaxHead
+    ) -> None:
+        super().__init__()
+        self.encoding = encoding
+        self.body = nn.Sequential(*body)
+        self.head = head
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [module for module in self.body if isinstance(module, Layer)]
+
+    def outputs(self, times: Tensor) -> Tensor:
+        outputs: Tensor = self.body(self.encoding(times)[None] if self.encoding else times)
+        return outputs
+
+    def loss(self, times: Tensor, targets: Tensor) -> Tensor:
+        """The head's loss at each sample."""
+        return self.head.loss(self.outputs(times), targets)
+
+    def forward(self, times: Tensor) -> Tensor:
+        amplitudes: Tensor = self.head(self.outputs(times))
+        return amplitudes
