@@ -17,18 +17,10 @@ from neaf.cli.streams import (
     open_output,
 )
 from neaf.cli.terminal import progress_bar, say
-from neaf.spec.errors import OptionError
+from neaf.spec.files import format_by_name
 from neaf.spec.options import DecodeOptions, FileFormat, Render, SampleFormat
 
-_FORMATS: dict[str, FileFormat] = {
-    "": "wav",
-    ".wav": "wav",
-    ".flac": "flac",
-    ".ogg": "ogg",
-    ".oga": "ogg",
-    ".raw": "raw",
-    ".pcm": "raw",
-}
+_OVERSHOOT = 1.5  # any lossy codec takes loud audio this far past full scale
 
 
 def decode(
@@ -62,7 +54,7 @@ def decode(
     if output is None or output.is_dir():
         name = origin if origin == STANDARD else origin.with_suffix(f".{file_format or 'wav'}")
         output = output / name.name if output else name
-    file_format = file_format or _format_by_name(output)
+    file_format = file_format or format_by_name(output)
     options = DecodeOptions(rate, start, end, render, file_format, sample_format, salvage)
     gaps: Sequence[tuple[float, float]]
     with open_output(output, origin, force=force) as file:
@@ -88,17 +80,13 @@ def _decode_here(
         for block in audio.blocks():
             size += file.write(block)
             progress(audio.share_done)
+    if audio.clipped_peak > _OVERSHOOT:
+        say(
+            f"neaf: warning: peaks of {audio.clipped_peak:.3g} times full scale were clipped;"
+            " a wav with --sample-format f32 keeps them"
+        )
     kind = "ogg" if options.format == "ogg" else f"{audio.sample_format} {options.format}"
     return audio.gaps, (
         f"{size:,} bytes, {audio.frames / audio.rate:.2f} s of {audio.channels}-channel"
         f" {kind} at {audio.rate} Hz"
     )
-
-
-def _format_by_name(path: Path) -> FileFormat:
-    if path.suffix.lower() not in _FORMATS:
-        raise OptionError(
-            f"cannot write {path.suffix} files; name the output .wav, .flac, .ogg or .raw,"
-            " or give --format"
-        )
-    return _FORMATS[path.suffix.lower()]

@@ -52,7 +52,7 @@ def encode(
     options = EncodeOptions(model, bitrate, snr, tune, effort, architecture)
     if server and device != "auto":
         raise OptionError("a server's workers choose their own device; leave --device out")
-    into_folder = bool(output) and (output[-1] in "/\\" or Path(output).is_dir())
+    into_folder = output and (output[-1] in "/\\" or Path(output).is_dir())
     if len(inputs) == 1 and not inputs[0].is_dir() and not into_folder:
         origin = inputs[0]
         target = Path(output) if output else _beside(origin)
@@ -120,9 +120,13 @@ def _plan(inputs: list[Path], folder: Path | None) -> dict[Path, Path]:
         raise OptionError(f"with several inputs, -o must name a folder, not {folder}")
     places: dict[Path, Path] = {}
     for given in inputs:
+        if given.suffix == SUFFIX and given.is_file():
+            continue  # from an earlier run, picked up by a shell pattern
         root = given if given.is_dir() else given.parent
         for origin in _files_in(given) if given.is_dir() else [given]:
             places[origin] = folder / origin.relative_to(root) if folder else origin
+    if not places:
+        raise OptionError("there are no files to encode, other than bitstreams")
     # talk.wav and talk.mp3 would share a name, so those keep their suffixes.
     uses = Counter(map(_beside, places.values()))
     jobs = {
@@ -136,13 +140,10 @@ def _plan(inputs: list[Path], folder: Path | None) -> dict[Path, Path]:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    files = [
+    return [
         path
         for path in sorted(folder.rglob("*"))
         if path.is_file()
         and path.suffix != SUFFIX
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
-    if not files:
-        raise OptionError(f"{folder} holds no files to encode")
-    return files

@@ -29,8 +29,10 @@ def open_audio(
     """Read an audio or video file, by its content. `progress` is called often, and may raise."""
     from neaf.codec.demux import open_track
 
+    folder = None if spool_dir is None else os.fspath(spool_dir)
+
     def new_spool() -> "SpooledTemporaryFile[bytes]":
-        return SpooledTemporaryFile(_SPOOL_MEMORY_BYTES, dir=spool_dir and os.fspath(spool_dir))
+        return SpooledTemporaryFile(_SPOOL_MEMORY_BYTES, dir=folder)
 
     with new_spool() as spool:
         with ExitStack() as stack:

@@ -9,7 +9,7 @@ from neaf.codec.container import Bitstream
 from neaf.codec.decoder import Decoding
 from neaf.codec.pcm import pcm_bytes
 from neaf.codec.recording import Samples
-from neaf.codec.speakers import VORBIS_SPEAKERS, WAV_SPEAKERS, arrange
+from neaf.codec.speakers import WAV_SPEAKERS, arrange
 from neaf.spec.errors import OptionError
 from neaf.spec.options import DecodeOptions, FileFormat, SampleFormat
 from neaf.spec.wav import SAMPLE_BYTES, wav_header
@@ -22,7 +22,7 @@ _MEDIA_TYPES: dict[FileFormat, str] = {
 }
 _BLOCK_FRAMES = 2**15  # small enough to convert inside the CPU's cache
 _FLAC_ANY_RATE_HZ, _FLAC_MAX_RATE_HZ = 65_535, 655_350
-_OGG_RATES_HZ = range(8_000, 192_001)
+_OGG_MAX_RATE_HZ = 200_000
 
 
 class Export:
@@ -38,8 +38,7 @@ class Export:
         if (options.format, self.sample_format) == ("flac", "f32"):
             self.sample_format = "s24"
         self._decoding, self._format = decoding, options.format
-        orders = {"wav": WAV_SPEAKERS, "flac": WAV_SPEAKERS, "ogg": VORBIS_SPEAKERS, "raw": ()}
-        self._speakers = arrange(source, orders[options.format])
+        self._speakers = arrange(source)
         self._head = self._tail = b""
         data_bytes = frames * source.channels * SAMPLE_BYTES[self.sample_format]
         if options.format == "wav":
@@ -50,10 +49,13 @@ class Export:
             self._tail = bytes(data_bytes % 2)
         is_pcm = options.format in ("wav", "raw")
         self.size = len(self._head) + data_bytes + len(self._tail) if is_pcm else None
+        self._clips = self.sample_format != "f32" or options.format == "ogg"
         self.share_done = 0.0
+        self.clipped_peak = 0.0
 
     def blocks(self) -> Iterator[bytes]:
-        """The file's bytes in order. `share_done` follows along."""
+        """The file's bytes in order. `share_done` follows along, and so does `clipped_peak`: the
+        largest magnitude that the format could not hold."""
         return filter(None, self._pieces())
 
     def _pieces(self) -> Iterator[bytes]:
@@ -78,6 +80,8 @@ class Export:
         order = list(self._speakers.values())
         done = 0
         for rendered in self._decoding.blocks():
+            if self._clips and (peak := float(max(rendered.max(), -rendered.min()))) > 1:
+                self.clipped_peak = max(self.clipped_peak, peak)
             for start in range(0, len(rendered), _BLOCK_FRAMES):
                 block = rendered[start : start + _BLOCK_FRAMES]
                 done += len(block)
@@ -101,8 +105,8 @@ def _check_format(options: DecodeOptions, rate: int, frames: int) -> None:
                 f"flac cannot hold {rate} Hz; it takes any rate up to {_FLAC_ANY_RATE_HZ} and"
                 f" multiples of 10 up to {_FLAC_MAX_RATE_HZ}, and wav takes every rate"
             )
-    if options.format == "ogg" and rate not in _OGG_RATES_HZ:
+    if options.format == "ogg" and rate > _OGG_MAX_RATE_HZ:
         raise OptionError(
-            f"ogg cannot hold {rate} Hz; it takes {_OGG_RATES_HZ[0]} to {_OGG_RATES_HZ[-1]} Hz,"
+            f"ogg cannot hold {rate} Hz; it takes any rate up to {_OGG_MAX_RATE_HZ},"
             " and wav takes every rate"
         )

@@ -30,7 +30,7 @@ _KEY = "neaf"
 _TENSOR = "d"
 _PREFIX = 8  # safetensors: the header's length
 _CHECKSUM = 4
-_INDEX = 2 * _CHECKSUM  # the index follows the header's checksum and its own
+_INDEX = 2 * _CHECKSUM  # the index follows the checksums of header and weights
 _MAX_HEADER_BYTES = 2 * MAX_TAG_BYTES + 1024  # nesting JSON in JSON at most doubles the tags
 _DAMAGED_HEADER = "the bitstream's header is damaged"
 
@@ -74,16 +74,15 @@ def pack(model: ModelName, source: Source, fitted: Fitted) -> bytes:
     tensor_bytes = _tensor_bytes(len(fitted.chunks), ends[-1])
     header = Header(model, source, fitted.chunk_frames).dump(tensor_bytes)
     index = b"".join(
-        start.to_bytes(_offset_width(tensor_bytes), "little") + _checksum(payload)
-        for start, payload in zip(ends[:-1], fitted.chunks, strict=True)
+        start.to_bytes(_offset_width(tensor_bytes), "little") + _chunk_checksum(number, payload)
+        for number, (start, payload) in enumerate(zip(ends[:-1], fitted.chunks, strict=True))
     )
-    shared = index + fitted.weights
-    prefix = len(header).to_bytes(_PREFIX, "little")
-    return b"".join([prefix, header, _checksum(header), _checksum(shared), shared, *fitted.chunks])
+    front = len(header).to_bytes(_PREFIX, "little") + header + _checksum(header)
+    return b"".join([front, _checksum(fitted.weights), index, fitted.weights, *fitted.chunks])
 
 
 class Container:
-    """An open bitstream with sound header, index and weights. Chunks are checked on demand.
+    """An open bitstream with a sound header and weights. Chunks are checked on demand.
 
     With `salvage`, the file may be shorter or longer than its header says.
     """
@@ -102,7 +101,7 @@ class Container:
         self._content_bytes = tensor_bytes - content_start
         weights = self._content[: self._start(0)]
 
-        sound = _checksum(tensor[_INDEX : content_start + len(weights)]) == tensor[_CHECKSUM:_INDEX]
+        sound = len(tensor) >= content_start and _checksum(weights) == tensor[_CHECKSUM:_INDEX]
         missing = tensor_bytes - len(tensor)
         if missing > 0 and not (salvage and sound):
             advice = "salvage recovers its whole chunks" if sound else "nothing can be salvaged"
@@ -111,7 +110,7 @@ class Container:
                 f" {advice}"
             )
         if not sound:
-            raise BitstreamError("the bitstream's index or weights are damaged")
+            raise BitstreamError("the bitstream's weights are damaged; nothing can be salvaged")
         if missing < 0 and not salvage:
             raise BitstreamError(
                 f"the bitstream has {-missing:,} stray bytes after its end; salvage ignores them"
@@ -122,9 +121,8 @@ class Container:
         entry_end = (index + 1) * (self._width + _CHECKSUM)
         start, stop = self._start(index), self._start(index + 1)
         checksum = self._index[entry_end - _CHECKSUM : entry_end]
-        return (
-            start <= stop <= len(self._content) and _checksum(self._content[start:stop]) == checksum
-        )
+        in_file = start <= stop <= len(self._content)
+        return in_file and _chunk_checksum(index, self._content[start:stop]) == checksum
 
     def check(self, chunks: range) -> None:
         source, chunk_frames = self.header.source, self.header.chunk_frames
@@ -202,7 +200,7 @@ def _check_ours(view: memoryview) -> None:
 def _parse_fields(*fields: Any) -> Header:
     numbers, texts = fields[:6], fields[6:]
     model, rate, channels, frames, chunk_frames, sample_format = numbers
-    layout, tags = *texts, *("", {})[len(texts) :]
+    layout, tags = texts + ("", {})[len(texts) :]
     if {*map(type, numbers)} != {int} or min(channels, frames, chunk_frames) < 1:
         raise ValueError("counts must be positive integers")
     if type(tags) is not dict or {*map(type, [layout, *tags.values()])} != {str}:
@@ -225,8 +223,14 @@ def _offset_width(tensor_bytes: int) -> int:
     return (tensor_bytes.bit_length() + 7) // 8
 
 
-def _checksum(data: bytes | memoryview) -> bytes:
-    return crc32(data).to_bytes(_CHECKSUM, "little")
+def _checksum(data: bytes | memoryview, seed: int = 0) -> bytes:
+    return crc32(data, seed).to_bytes(_CHECKSUM, "little")
+
+
+def _chunk_checksum(index: int, payload: bytes | memoryview) -> bytes:
+    """Seeded by position, so that it also fails on an index entry that is zeroed or moved. The
+    index then needs no checksum of its own, and damage to it costs only the chunks it touches."""
+    return _checksum(payload, index + 1)
 
 
 def _compact(value: object) -> str:

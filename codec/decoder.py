@@ -136,12 +136,13 @@ def decode(
     options = DecodeOptions.of(rate=rate, start=start, end=end, render=render, salvage=salvage)
     decoding = Decoding(data, options)
     shape = len(decoding.frames), decoding.source.channels
+    advice = "decode it in ranges, or stream it with export"
     if math.prod(shape) > MAX_ARRAY_SAMPLES:
-        raise LimitError(
-            f"the decode would have more than the limit of {MAX_ARRAY_SAMPLES:,} samples for one"
-            " array; decode it in ranges, or stream it with export"
-        )
-    samples = np.empty(shape, np.float32)
+        raise LimitError(f"the decode is past the limit of {MAX_ARRAY_SAMPLES:,} samples; {advice}")
+    try:
+        samples = np.empty(shape, np.float32)
+    except MemoryError as error:
+        raise LimitError(f"the decode does not fit in memory; {advice}") from error
     position = 0
     for block in decoding.blocks():
         samples[position : position + len(block)] = block

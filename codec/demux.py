@@ -1,6 +1,7 @@
 """The audio track of a file. PyAV reads everything except big-endian WAV, which it garbles."""
 
 import io
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from av.container import InputContainer
 from neaf.codec.container import tag_bytes
 from neaf.codec.recording import Samples, Source
 from neaf.codec.speakers import stored_layout
+from neaf.codec.truncation import is_truncated
 from neaf.spec.errors import AudioError
 from neaf.spec.limits import MAX_TAG_BYTES, check_size
 from neaf.spec.options import SampleFormat
@@ -29,11 +31,12 @@ _OPEN_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
 # These describe the container or its encoding, and would be untrue of ours.
 _TECHNICAL_TAGS = {
     *("compatible_brands", "duration", "encoder", "handler_name", "itunsmpb", "major_brand"),
-    *("minor_version", "vendor_id"),
+    *("minor_version", "vendor_id", "bps", "number_of_bytes", "number_of_frames"),
 }
 _BLOCK_FRAMES = 2**16
-_SLACK_S = 0.25  # by which a whole file may fall short of its stated length
-_STREAMED_RIFF_BYTES = 0x7FFF0000  # a size from here up, or none, means that it was not known
+_SLACK_S = 0.1  # by which timestamps and stated lengths may be off in a sound file
+_FLAC_SLACK_S = 0.001  # FLAC counts samples exactly
+_DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
 @dataclass(frozen=True)
@@ -44,18 +47,13 @@ class Track:
 
 
 def open_track(file: IO[bytes]) -> AbstractContextManager[Track]:
-    size = file.seek(0, io.SEEK_END)
+    is_cut = is_truncated(file)
     file.seek(0)
-    head = file.read(12)
+    magic = file.read(4)
     file.seek(0)
-    if not size:
+    if not magic:
         raise AudioError("the audio is empty: the file has no bytes")
-    stated = int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
-    # Some programs count the first 8 bytes too, or leave out the last pad byte.
-    is_cut = head[:4] in (b"RIFF", b"RIFX", b"FORM") and size + 1 < stated < _STREAMED_RIFF_BYTES
-    if head.startswith(b"RIFX"):
-        return _open_rifx(file, is_cut)
-    return _open_av(file, is_cut)
+    return (_open_rifx if magic == b"RIFX" else _open_av)(file, is_cut)
 
 
 @contextmanager
@@ -102,7 +100,7 @@ def _open_av(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
         if first is None:
             raise AudioError("the audio is empty or damaged: no sample could be decoded")
         channels = first.layout.nb_channels
-        check_size(first.rate, channels, 0)
+        check_size(first.rate, channels, int(_stated_s(container, stream) * first.rate))
         layout = stored_layout(first.layout.name, channels)
         tags = _kept_tags(stream.metadata | container.metadata, warnings)
         source = Source(first.rate, channels, 0, _sample_format(stream, first), layout, tags)
@@ -124,52 +122,46 @@ def _nameless(file: IO[bytes]) -> IO[bytes]:
 def _decode_frames(
     container: InputContainer, stream: av.AudioStream, is_cut: bool, warnings: list[str]
 ) -> Iterator[av.AudioFrame]:
-    """Every frame that decodes. Silence stands in for damage, so that the rest keeps its time."""
-    stream.codec_context.options = {"err_detect": "crccheck+explode"} if _is_flac(stream) else {}
-    seconds, lost_packets = 0.0, 0
+    """Every frame that decodes, with a warning for whatever does not."""
+    slack_s = _SLACK_S
+    if stream.codec_context.name == "flac":
+        stream.codec_context.options = {"err_detect": "crccheck+explode"}
+        slack_s = _FLAC_SLACK_S if container.format.name == "flac" else slack_s
+    seconds, due_s, has_failed = 0.0, math.inf, False
     damage_s: list[float] = []
     try:
         for packet in container.demux(stream):
             try:
                 frames = packet.decode()
             except av.FFmpegError:
-                lost_packets += 1
+                has_failed = True
                 continue
             for frame in frames:
                 assert isinstance(frame, av.AudioFrame)
-                if lost_packets:
+                # Demuxers skip damage without a word, but the timestamps then jump.
+                start_s = due_s if frame.pts is None else frame.time
+                if has_failed or start_s > due_s + slack_s:
                     damage_s.append(seconds)
-                for piece in chain(_silence_like(frame, lost_packets), [frame]):
-                    seconds += piece.samples / max(piece.rate, 1)
-                    yield piece
-                lost_packets = 0
+                length_s = frame.samples / max(frame.rate, 1)
+                seconds, due_s, has_failed = seconds + length_s, start_s + length_s, False
+                yield frame
     except av.FFmpegError:
-        is_cut = True
+        has_failed = True
     if damage_s:
         warnings.append(
             f"the file is damaged in {len(damage_s)} place{'s' * (len(damage_s) > 1)}, first at"
-            f" {damage_s[0]:.2f} s; silence stands in for what could not be read"
+            f" {damage_s[0]:.2f} s; what could not be read is left out"
         )
-    if is_cut or lost_packets or seconds + _SLACK_S < _stated_s(container, stream):
+    if is_cut or has_failed or max(seconds, due_s) + slack_s < _stated_s(container, stream):
         warnings.append(_cut_short(seconds))
-
-
-def _is_flac(stream: av.AudioStream) -> bool:
-    return stream.codec_context.name == "flac"
-
-
-def _silence_like(frame: av.AudioFrame, count: int) -> Iterator[av.AudioFrame]:
-    for _ in range(count):
-        silence = av.AudioFrame("flt", frame.layout, frame.samples)
-        silence.planes[0].update(bytes(silence.planes[0].buffer_size))
-        silence.rate = frame.rate
-        yield silence
 
 
 def _stated_s(container: InputContainer, stream: av.AudioStream) -> float:
     """The length, from headers that count it. An MP3 has a start time only if it has a count."""
     kind = container.format.name.split(",")[0]
-    is_counted = kind in ("flac", "mov") or (kind == "mp3" and stream.start_time)
+    if kind == "matroska" and len(container.streams) == 1:
+        return (container.duration or 0) / av.time_base
+    is_counted = kind in ("caf", "flac", "mov") or (kind == "mp3" and stream.start_time)
     return float((stream.duration or 0) * (stream.time_base or 0)) if is_counted else 0
 
 
@@ -188,16 +180,21 @@ def _gather(frames: Iterator[av.AudioFrame], source: Source) -> Iterator[Samples
                 f" channels at {source.rate} Hz to {frame.layout.nb_channels} at {frame.rate} Hz;"
                 " split the file there"
             )
-        array = frame.to_ndarray()
-        pieces.append(
-            to_float(array.T if frame.format.is_planar else array.reshape(-1, source.channels))
-        )
+        pieces.append(_frame_samples(frame, source.channels))
         position += frame.samples
         if position - block_start >= _BLOCK_FRAMES:
-            yield np.ascontiguousarray(np.concatenate(pieces))
+            yield np.concatenate(pieces)
             pieces, block_start = [], position
     if position > block_start:
-        yield np.ascontiguousarray(np.concatenate(pieces))
+        yield np.concatenate(pieces)
+
+
+def _frame_samples(frame: av.AudioFrame, channels: int) -> Samples:
+    dtype = _DTYPES[frame.format.packed.name]
+    if not frame.format.is_planar:
+        packed = np.frombuffer(frame.planes[0], dtype, frame.samples * channels)
+        return to_float(packed).reshape(-1, channels)
+    return to_float(np.stack([np.frombuffer(p, dtype, frame.samples) for p in frame.planes], 1))
 
 
 def _sample_format(stream: av.AudioStream, frame: av.AudioFrame) -> SampleFormat:
@@ -212,7 +209,10 @@ def _kept_tags(found: Mapping[str, str], warnings: list[str]) -> dict[str, str]:
     tags = {
         name: text
         for name, text in found.items()
-        if text and name.lower() not in _TECHNICAL_TAGS and (name, text) != ("language", "und")
+        if text
+        and name.lower() not in _TECHNICAL_TAGS
+        and not name.startswith("_STATISTICS_")
+        and (name, text) != ("language", "und")
     }
     spare, kept = MAX_TAG_BYTES, {}
     for name, text in sorted(tags.items(), key=lambda tag: len(tag[1])):

@@ -15,9 +15,10 @@ def map_ahead(
     function: Callable[[Item], Result], items: Iterable[Item], samples_each: int
 ) -> Iterator[Result]:
     """Like `map`, with a few items under way while the caller uses the last result."""
-    from numba import config  # its thread count follows CPU affinity and NUMBA_NUM_THREADS
+    import numba
 
-    threads = min(config.NUMBA_NUM_THREADS, max(_SAMPLES_IN_FLIGHT // samples_each, 1))
+    cores = vars(numba.config)["NUMBA_NUM_THREADS"]  # follows CPU affinity, or that variable
+    threads = min(cores, max(_SAMPLES_IN_FLIGHT // samples_each, 1))
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Result]] = deque()
     try:

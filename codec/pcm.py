@@ -11,7 +11,8 @@ def to_integers(sample_format: SampleFormat, block: Samples) -> NDArray[np.int16
     full_scale, dtype = (2**15, "<i2") if sample_format == "s16" else (2**23, "<i4")
     scaled = block * np.float32(full_scale)
     np.clip(scaled, -full_scale, full_scale - 1, out=scaled)
-    return np.rint(scaled, out=scaled).astype(dtype)
+    np.rint(scaled, out=scaled)
+    return scaled.astype(dtype)
 
 
 def pcm_bytes(sample_format: SampleFormat, block: Samples) -> bytes:

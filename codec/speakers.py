@@ -1,6 +1,4 @@
-"""Channel layouts, and the order in which output formats want their channels."""
-
-from collections.abc import Sequence
+"""Channel layouts, by FFmpeg's names and as WAV's speaker mask."""
 
 from neaf.codec.recording import Source
 from neaf.spec.errors import BitstreamError
@@ -10,7 +8,6 @@ WAV_SPEAKERS = (
     *("FL", "FR", "FC", "LFE", "BL", "BR", "FLC", "FRC", "BC", "SL", "SR"),
     *("TC", "TFL", "TFC", "TFR", "TBL", "TBC", "TBR"),
 )
-VORBIS_SPEAKERS = ("FL", "FC", "FR", "SL", "SR", "BL", "BR", "BC", "LFE")
 _USUAL = {1: "mono", 2: "stereo"}
 
 
@@ -23,8 +20,8 @@ def stored_layout(name: str, channels: int) -> str:
     return "" if name in (_USUAL.get(channels), f"{channels} channels") else name
 
 
-def arrange(source: Source, order: Sequence[str]) -> dict[str, int]:
-    """Each speaker's channel, in a format's order. Empty unless it has a place for them all."""
+def arrange(source: Source) -> dict[str, int]:
+    """Each speaker's channel, in WAV's order. Empty unless WAV has a place for them all."""
     if not source.layout:
         return {}
     import av
@@ -36,5 +33,5 @@ def arrange(source: Source, order: Sequence[str]) -> dict[str, int]:
     except ValueError as error:
         raise BitstreamError(f"the bitstream's layout {source.layout!r:.60} is wrong") from error
     speakers = [channel.name for channel in layout.channels]
-    placed = {speaker: speakers.index(speaker) for speaker in order if speaker in speakers}
+    placed = {speaker: speakers.index(speaker) for speaker in WAV_SPEAKERS if speaker in speakers}
     return placed if len(placed) == source.channels else {}

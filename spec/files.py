@@ -1,4 +1,4 @@
-"""Output files that appear whole or not at all."""
+"""Output files: the format that a name asks for, and writing one whole or not at all."""
 
 import os
 import secrets
@@ -6,6 +6,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from neaf.spec.errors import OptionError
+from neaf.spec.options import FileFormat
+
+_FORMATS: dict[str, FileFormat] = {
+    "": "wav",
+    ".wav": "wav",
+    ".flac": "flac",
+    ".ogg": "ogg",
+    ".oga": "ogg",
+    ".raw": "raw",
+    ".pcm": "raw",
+}
+
+
+def format_by_name(path: str | os.PathLike[str]) -> FileFormat:
+    suffix = Path(path).suffix.lower()
+    if suffix not in _FORMATS:
+        raise OptionError(
+            f"cannot write {suffix} files; name the output .wav, .flac, .ogg or .raw,"
+            " or give the format"
+        )
+    return _FORMATS[suffix]
 
 
 @contextmanager

@@ -46,4 +46,6 @@ def to_float(block: NDArray[Any]) -> NDArray[np.float32]:
         with np.errstate(over="ignore"):  # refused afterwards, as infinite
             return block.astype(np.float32, copy=False)
     full_scale = 2.0 ** (8 * block.itemsize - 1)
-    return np.asarray(block / full_scale - (block.dtype.kind == "u"), np.float32)
+    if block.dtype.kind == "u":
+        return (block / full_scale - 1).astype(np.float32)
+    return block.astype(np.float32) / np.float32(full_scale)

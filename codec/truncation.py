@@ -1,0 +1,37 @@
+"""Whether a file ends before its own framing does, in the formats where FFmpeg does not say."""
+
+import io
+from typing import IO, Literal
+
+# For each magic: where the file's size is stated, and in which byte order.
+_SIZES: dict[bytes, tuple[slice, Literal["little", "big"]]] = {
+    b"RIFF": (slice(4, 8), "little"),
+    b"RIFX": (slice(4, 8), "big"),
+    b"FORM": (slice(4, 8), "big"),
+    b"RF64": (slice(20, 28), "little"),
+    b"riff": (slice(16, 24), "little"),
+    b".snd": (slice(8, 12), "big"),
+}
+# What programs state when they write to a pipe and cannot know the size.
+_PLACEHOLDERS = range(0x7EFF0000, 0x80010000), range(0xFFFF0000, 2**32), range(2**62, 2**64)
+_OGG_PAGE_BYTES = 65_307  # at most
+_OGG_HEAD_BYTES = 27
+
+
+def is_truncated(file: IO[bytes]) -> bool:
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    head = file.read(28)
+    if head.startswith(b"OggS"):
+        file.seek(max(size - _OGG_PAGE_BYTES, 0))
+        tail = file.read()
+        page = tail[tail.rfind(b"OggS\0") :].ljust(_OGG_HEAD_BYTES, b"\xff")
+        segments = page[_OGG_HEAD_BYTES - 1]
+        body = page[_OGG_HEAD_BYTES:]
+        return len(body) < segments + sum(body[:segments])
+    if head[:4] not in _SIZES:
+        return False
+    place, order = _SIZES[head[:4]]
+    stated = int.from_bytes(head[place], order)
+    # The stated size may or may not count the first 8 bytes and a last pad byte.
+    return stated > size + 1 and not any(stated in sizes for sizes in _PLACEHOLDERS)

@@ -1,0 +1,41 @@
+"""Audio and video files as real programs write them, made from an array."""
+
+import io
+
+import av
+import numpy as np
+import soundfile
+
+from neaf.codec import open_audio
+
+
+def sound_file(samples, rate, kind="WAV", subtype=None, **options):
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, subtype, format=kind, **options)
+    return file.getvalue()
+
+
+def media_file(samples, rate, container, codec, *, layout=None, tags=None, video=False, tracks=1):
+    layout = layout or {1: "mono", 2: "stereo"}[samples.shape[1]]
+    file = io.BytesIO()
+    with av.open(file, "w", container) as output:
+        output.metadata.update(tags or {})
+        picture = video and output.add_stream("mpeg4", 5, width=32, height=32)
+        streams = [output.add_stream(codec, rate, layout=layout) for _ in range(tracks)]
+        for _ in range(5 * video):
+            output.mux(picture.encode(av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), "u1"))))
+        for stream in streams:
+            for start in range(0, len(samples), 1024):
+                block = np.ascontiguousarray(samples[start : start + 1024], "f4")
+                frame = av.AudioFrame.from_ndarray(block.reshape(1, -1), "flt", layout)
+                frame.rate, frame.pts = rate, start
+                output.mux(stream.encode(frame))
+        for stream in output.streams:
+            output.mux(stream.encode(None))
+    return file.getvalue()
+
+
+def read(file):
+    """The samples, source and warnings that neaf reads from bytes, a path or a file."""
+    with open_audio(io.BytesIO(file) if isinstance(file, bytes) else file) as recording:
+        return recording.read(0, recording.source.frames), recording.source, recording.warnings
