@@ -26,14 +26,14 @@ class AmplitudeField(nn.Module):
     def layers(self) -> list[Layer]:
         return [module for module in self.body if isinstance(module, Layer)]
 
-    def outputs(self, times: Tensor) -> Tensor:
-        outputs: Tensor = self.body(self.encoding(times)[None] if self.encoding else times)
-        return outputs
+    def encode(self, times: Tensor) -> Tensor:
+        """The first layer's input. Without an encoding, that layer takes the times themselves."""
+        return self.encoding(times)[None] if self.encoding else times
 
     def loss(self, times: Tensor, targets: Tensor) -> Tensor:
         """The head's loss at each sample."""
-        return self.head.loss(self.outputs(times), targets)
+        return self.head.loss(self.body(self.encode(times)), targets)
 
     def forward(self, times: Tensor) -> Tensor:
-        amplitudes: Tensor = self.head(self.outputs(times))
+        amplitudes: Tensor = self.head(self.body(self.encode(times)))
         return amplitudes

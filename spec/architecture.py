@@ -138,6 +138,13 @@ class Architecture:
     def weight_count(self, channels: int) -> int:
         return sum((i * f + 1) * outputs for i, f, outputs in self.layer_sizes(channels))
 
+    def work(self, channels: int) -> int:
+        """The cost of one sample in multiplications, counting 64 for each unit."""
+        sizes = self.layer_sizes(channels)
+        if self.starts_with_series:  # read from a table
+            sizes[0] = 1, 0, self.width
+        return sum((i * f + 64) * outputs for i, f, outputs in sizes)
+
     def check_size(self, channels: int) -> None:
         if (count := self.weight_count(channels)) > MAX_WEIGHTS:
             raise OptionError(f"architecture has {count:,} weights; the limit is {MAX_WEIGHTS:,}")

@@ -1,0 +1,72 @@
+"""Sharing a budget by need: reverse water-filling over the spectra of all segments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from neaf.codec.paper.batch import read_segments
+from neaf.codec.paper.layout import Floats, Layout
+from neaf.codec.paper.spectrum import masking
+from neaf.codec.recording import Recording
+
+# The noise levels tried, in octaves of a coefficient's power, with the recording's peak at 1.
+_OCTAVES = np.arange(-64, 32, 0.25)
+_BELOW_NOISE = 4  # octaves: a frequency that never comes this close to the noise is not coded
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What an ideal transform coder would spend and lose, at the noise level that meets the goal."""
+
+    bits: Floats  # for each chunk
+    errors: Floats
+    energies: Floats
+    busiest: float  # the most bits in one segment
+    top_bin: int  # the highest frequency that matters, in cycles to a span
+
+
+def measure_needs(
+    recording: Recording,
+    layout: Layout,
+    listening: bool,
+    bits: float | None,
+    snr_db: float | None,
+    progress: Callable[[float], None],
+) -> Needs:
+    spent, lost = np.zeros((2, layout.chunk_count, len(_OCTAVES)), np.float32)
+    energies, busiest = np.zeros(layout.chunk_count), np.zeros(len(_OCTAVES))
+    loudest = np.zeros(layout.span // 2 + 1)
+    for chunk in range(layout.chunk_count):
+        segments = layout.segments_of(range(chunk, chunk + 1))
+        fades = layout.fades(segments, np.arange(layout.span, dtype=np.float64))
+        audio = read_segments(recording, layout.hop, layout.span, segments) * fades[:, None] ** 0.5
+        energies[chunk] = np.square(audio).sum()
+        power = np.abs(np.fft.rfft(audio, norm="ortho")) ** 2
+        power /= (
+            masking(torch.from_numpy(power.sum(1) / layout.span), listening).numpy()[:, None] ** 2
+        )
+        loudest = np.maximum(loudest, power.max((0, 1)))
+        segment_bits, lost[chunk] = _curves(power.reshape(len(segments), -1))
+        spent[chunk], busiest = segment_bits.sum(0), np.maximum(busiest, segment_bits.max(0))
+        progress((chunk + 1) / layout.chunk_count)
+
+    if bits is not None:  # the coarsest level that spends them all
+        level = np.count_nonzero(spent.sum(0) >= max(bits, 1)) - 1
+    else:
+        level = np.count_nonzero(lost.sum(0) <= energies.sum() * 10 ** (-(snr_db or 0) / 10)) - 1
+    level = max(level, 0)
+    heard = np.flatnonzero(loudest > 2 ** (_OCTAVES[level] - _BELOW_NOISE))
+    columns = (curve[:, level].astype(np.float64) for curve in (spent, lost))
+    return Needs(*columns, energies, float(busiest[level]), int(heard.max(initial=0)))
+
+
+def _curves(power: Floats) -> tuple[Floats, Floats]:
+    """At each noise level: each segment's bits, and the error of all segments together."""
+    levels = np.searchsorted(np.exp2(_OCTAVES), power)  # how many of them each coefficient exceeds
+    counts = np.stack([np.bincount(row, minlength=len(_OCTAVES) + 1) for row in levels])
+    above = counts[:, ::-1].cumsum(1)[:, -2::-1]
+    bits = above[:, ::-1].cumsum(1)[:, ::-1] * (_OCTAVES[1] - _OCTAVES[0]) + 2 * above
+    below = np.bincount(levels.ravel(), power.ravel(), len(_OCTAVES) + 1).cumsum()[:-1]
+    return bits, 2 * (below + above.sum(0) * np.exp2(_OCTAVES))

@@ -1,0 +1,94 @@
+"""From an `Architecture` to its torch modules."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from neaf.models.activations import activation
+from neaf.models.encodings import Identity, Neff, Rff
+from neaf.models.field import AmplitudeField
+from neaf.models.heads import LinearHead, SoftmaxHead
+from neaf.models.initialisation import initialise_kan, initialise_linear, usual_scheme
+from neaf.models.layers import FourierLayer, Layer, SeriesLayer, SplineLayer
+from neaf.spec.architecture import CLASSES, Architecture
+
+Cycles = NDArray[np.float32]  # the frequencies of a random Fourier encoding; otherwise empty
+
+# Activations in memory at a time: what suits a CPU's cache, and what fills a GPU.
+CPU_LOAD, GPU_LOAD = 1 << 21, 1 << 27
+
+
+def draw_cycles(architecture: Architecture) -> Cycles:
+    count = architecture.frequency_count if architecture.encoding == "rff" else 0
+    return np.random.default_rng(0).normal(0, architecture.sigma, count).astype(np.float32)
+
+
+def build(
+    architecture: Architecture, cycles: Cycles, segments: int, channels: int
+) -> AmplitudeField:
+    """The network on the CPU, with all weights zero."""
+    a = architecture
+    body: list[nn.Module] = []
+    for index, sizes in enumerate(a.layer_sizes(channels)):
+        if a.model == "neff-sine" and index > 0:
+            omega = a.first_omega if index == 1 and a.first_omega else a.omega
+            body.append(activation(a.activation, omega, a.a, a.b, segments))
+        body.append(_layer_class(a, index)(segments, *sizes))
+    head = LinearHead() if a.head == "linear" else SoftmaxHead(a.head, CLASSES)
+    return AmplitudeField(_encoding(a, cycles), body, head)
+
+
+def initialise(
+    network: AmplitudeField,
+    architecture: Architecture,
+    kan_gains: tuple[float, float, float],
+    generator: torch.Generator,
+) -> None:
+    """Draw the papers' first weights. `kan_gains` scale the first, hidden and last KAN layers."""
+    a = architecture
+    for index, layer in enumerate(network.layers):
+        if a.model == "neff-sine":
+            scheme = a.init or usual_scheme(a.activation)
+            initialise_linear(layer, scheme, a.omega, index == 0, generator)
+        else:
+            initialise_kan(layer, kan_gains[(index > 0) + (index == a.depth)], generator)
+
+
+def values_per_sample(network: AmplitudeField) -> int:
+    """Roughly how many activations one sample makes, over all segments."""
+    return sum(
+        len(layer.weight)
+        * (layer.outputs * 8 if isinstance(layer, SeriesLayer) else sum(layer.weight.shape[1:]))
+        for layer in network.layers
+    )
+
+
+@torch.no_grad()
+def evaluate(
+    network: AmplitudeField, times: Tensor, load: int, tick: Callable[[], None] = lambda: None
+) -> Tensor:
+    """The network's amplitudes, with about `load` activations in memory at a time."""
+    pieces = []
+    for piece in times.split(max(1, load // values_per_sample(network))):
+        pieces.append(network(piece))
+        tick()
+    return torch.cat(pieces, 2)
+
+
+def _layer_class(architecture: Architecture, index: int) -> type[Layer]:
+    if architecture.model == "neff-sine":
+        return Layer
+    if architecture.basis == "b-spline":
+        return SplineLayer
+    return SeriesLayer if index == 0 and architecture.starts_with_series else FourierLayer
+
+
+def _encoding(architecture: Architecture, cycles: Cycles) -> nn.Module | None:
+    if architecture.encoding == "neff":
+        return Neff(architecture.frequency_count)
+    if architecture.encoding == "rff":
+        return Rff(torch.tensor(cycles))
+    return None if architecture.starts_with_series else Identity()

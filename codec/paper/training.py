@@ -1,0 +1,149 @@
+"""The one fitting loop. Nothing in it reads a value back from the device."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from neaf.codec.paper.network import values_per_sample
+from neaf.codec.paper.recipes import Recipe
+from neaf.codec.paper.soap import Soap
+from neaf.models.field import AmplitudeField
+
+_REVIEW_STEPS = 25  # steps between looks at the loss: enough to average out the sampling
+_DIVERGED = 2.0  # a loss this many times the best so far
+_FOCUS_SAMPLES = 128  # the error is tracked in blocks of this length
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class Examples:
+    times: Tensor  # (samples,), float64
+    targets: Tensor  # (segments, channels, samples)
+    weights: Tensor  # likewise: how much the loss at each counts
+
+
+class Constraint(Protocol):
+    """What else acts on the weights: for the codec, the rate term and the rounding."""
+
+    def gradient(self, index: int, gradient: Tensor) -> Tensor: ...
+    def move(self, index: int, change: Tensor) -> None: ...
+
+
+class _Sampler:
+    """Picks one sample from each of `batch` strata, which are narrower where the error is large."""
+
+    def __init__(self, times: Tensor, recipe: Recipe, generator: torch.Generator) -> None:
+        self.count, self.focus = len(times), recipe.focus
+        self.batch = min(recipe.batch, self.count)
+        self.offsets = torch.rand(self.batch, generator=generator).to(times)
+        self.strata = torch.arange(self.batch, device=times.device)
+        self.errors = torch.zeros_like(times, dtype=torch.float32)
+        self._set_density(torch.ones_like(times))
+
+    def _set_density(self, density: Tensor) -> None:
+        self.density = density / density.sum()
+        self.cumulative = self.density.cumsum(0)
+
+    def draw(self) -> tuple[Tensor, Tensor]:
+        """The samples' indices, and how many samples each stands for."""
+        if self.batch == self.count:
+            return self.strata, torch.ones_like(self.errors)
+        self.offsets = (self.offsets + _GOLDEN).frac()
+        chosen = torch.searchsorted(self.cumulative, (self.strata + self.offsets) / self.batch)
+        chosen = chosen.clamp(max=self.count - 1)
+        return chosen, (1 / (self.batch * self.density[chosen])).float()
+
+    def review(self) -> None:
+        if self.focus:
+            blocks = functional.avg_pool1d(self.errors[None], _FOCUS_SAMPLES, ceil_mode=True)[0]
+            need = (blocks + 0.02 * blocks.mean() + 1e-30).double() ** self.focus
+            self._set_density(need.repeat_interleave(_FOCUS_SAMPLES)[: self.count])
+
+
+class Training:
+    """A fit in progress. `load` bounds the activations in memory and changes nothing else."""
+
+    def __init__(
+        self,
+        network: AmplitudeField,
+        examples: Examples,
+        recipe: Recipe,
+        generator: torch.Generator,
+        load: int,
+    ) -> None:
+        self.network, self.examples, self.recipe = network, examples, recipe
+        self.step = 0
+        self.constraint: Constraint | None = None
+        self.parameters = list(network.parameters())
+        self.optimisers = [Soap(p.detach(), recipe.betas, recipe.rotate) for p in self.parameters]
+        self.sampler = _Sampler(examples.times, recipe, generator)
+        self.piece = max(1, load // values_per_sample(network))
+        self.caution = examples.targets.new_ones(len(examples.targets), 1, 1)
+        self.loss = torch.full_like(self.caution, math.inf)  # each segment's, at the last review
+        self.best_loss = self.loss.clone()
+        self.best = [p.detach().clone() for p in self.parameters]
+
+    def run(self, tick: Callable[[], None] = lambda: None) -> Iterator[float]:
+        """Fit, yielding the share done after every step. `tick` is called within steps."""
+        total = torch.zeros_like(self.caution)
+        for step in range(1, self.recipe.steps + 1):
+            loss, gradients = self._gradients(tick)
+            self.step = step
+            total += loss
+            self._update(gradients, self.recipe.rate_at(step))
+            if step % _REVIEW_STEPS == 0:
+                self.loss, total = total / _REVIEW_STEPS, torch.zeros_like(total)
+                self.sampler.review()
+                if self.recipe.back_off and not self.constraint:
+                    self._back_off()
+            yield step / self.recipe.steps
+
+    @torch.enable_grad()
+    def _gradients(self, tick: Callable[[], None]) -> tuple[Tensor, list[Tensor]]:
+        examples, total = self.examples, torch.zeros_like(self.caution)
+        gradients = [torch.zeros_like(p) for p in self.parameters]
+        indices, counts = self.sampler.draw()
+        for chosen, count in zip(indices.split(self.piece), counts.split(self.piece), strict=True):
+            losses = self.network.loss(examples.times[chosen], examples.targets[..., chosen])
+            losses = losses * examples.weights[..., chosen]
+            loss = (losses * count).sum((1, 2), keepdim=True)
+            parts = torch.autograd.grad(loss.sum(), self.parameters)
+            for gradient, part in zip(gradients, parts, strict=True):
+                gradient += part
+            total += loss.detach()
+            if self.recipe.focus:
+                self.sampler.errors[chosen] = losses.detach().sum((0, 1)).nan_to_num(0, 0)
+            tick()
+        return total, gradients
+
+    @torch.no_grad()
+    def _update(self, gradients: list[Tensor], rate: float) -> None:
+        pace = -rate * self.caution
+        for index, gradient in enumerate(gradients):
+            gradient = gradient.nan_to_num_(0, 0, 0).clamp_(-1e15, 1e15)
+            if self.constraint:
+                gradient = self.constraint.gradient(index, gradient)
+            change = self.optimisers[index].direction(gradient).mul_(pace)
+            if index in (0, len(gradients) - 1):
+                change *= self.recipe.outer_rates[index > 0]
+            if self.constraint:
+                self.constraint.move(index, change)
+            else:
+                self.parameters[index] += change
+
+    @torch.no_grad()
+    def _back_off(self) -> None:
+        """Return each segment that diverged to its best weights, at half its learning rate."""
+        improved = self.loss < self.best_loss
+        diverged = ~(self.loss <= _DIVERGED * self.best_loss)
+        self.best_loss = torch.where(improved, self.loss, self.best_loss)
+        self.caution = torch.where(diverged, self.caution / 2, self.caution)
+        for parameter, best, soap in zip(self.parameters, self.best, self.optimisers, strict=True):
+            best.copy_(torch.where(improved, parameter, best))
+            parameter.copy_(torch.where(diverged, best, parameter))
+            soap.momentum *= ~diverged
