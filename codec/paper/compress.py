@@ -24,7 +24,7 @@ _DEAD_ZONES = [0.0] + [0.5 * 1.01**power for power in range(254)]
 _ROUNDING_LOSS = 1.05  # the error that rounding may add where there is no budget, or none in reach
 _START_SHARE = 0.2  # of a batch's time, for a start from the spectrum
 # Shares of the fit at which the steps are chosen anew. After the last, the weights settle.
-_SPECTRUM_REVIEWS = 0.0, 0.3, 0.6
+_SPECTRUM_REVIEWS = 0.0, 0.4, 0.8
 _RANDOM_REVIEWS = 0.25, 0.4, 0.55, 0.7, 0.85
 
 
@@ -83,6 +83,7 @@ class Compressor:
             grid.measure(self.generator)
             rounding = self._search(_LEVELS, self._round_at)
             yield rounding
+            grid.drop_units(rounding.values)
             grid.steps, self.training.constraint = rounding.steps, grid
         if not limited:
             return

@@ -17,7 +17,7 @@ from neaf.spec.options import EncodeOptions
 
 _ATTEMPTS = 3
 _PLAN_SHARE = 0.02  # of the progress
-_LOAD_PER_VALUE = 16  # a batch holds at most a sample or a weight for this many activations
+_LOAD_PER_VALUE = 8  # a batch holds at most a sample or a weight for this many activations
 _LEAST_LOAD = 1 << 16
 _SNR_MARGIN = 0.999  # the decoder's float sums differ a little from the fit's
 _LEAST_BYTES_PER_CHANNEL = 40  # for a clip of one segment, so that it is more than a hum

@@ -21,7 +21,7 @@ from neaf.models.layers import Layer
 
 DEAD_ZONE = 0.6  # in steps: a smaller weight is not worth its bits
 _ERROR_PER_BIT = math.log(2) / 6  # in squared steps: the slope of a fine uniform quantiser
-_RATE_WEIGHT = 1.5  # bits per unit of log(1/2 + |weight in steps|)
+_RATE_WEIGHT = 2.5  # bits per unit of log(1/2 + |weight in steps|)
 _UNIT_BITS = 4  # what a hidden unit costs beyond its weights
 _PROBES = 2048  # samples of each segment from which sensitivity is measured
 _SHAPE_STEP = 2.0**-13  # of an activation's own parameters, which are too few to matter
@@ -149,6 +149,13 @@ class Grid:
     def move(self, index: int, change: Tensor) -> None:
         change = change * self.free[index]
         self.weights[index] += change * self.steps[index] if self.in_steps else change
+
+    def drop_units(self, values: list[Tensor]) -> None:
+        """Silence for good the hidden units that rounding removes."""
+        for index, following in pairwise(self.layers):
+            alive = values[index].any(2)[:, None, None]
+            for tensor in self.weights[following], self.free[following]:
+                tensor[..., 1:].unflatten(2, (-1, alive.shape[3])).mul_(alive)
 
     def drop_zeros(self, values: list[Tensor]) -> None:
         """Fix at zero the weights that round to it, so that the others make up for them."""

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from neaf.codec.paper.fast_sine import FastSine
 from neaf.models.activations import activation
 from neaf.models.encodings import Identity, Neff, Rff
 from neaf.models.field import AmplitudeField
@@ -18,7 +19,7 @@ from neaf.spec.architecture import CLASSES, Architecture
 Cycles = NDArray[np.float32]  # the frequencies of a random Fourier encoding; otherwise empty
 
 # Activations in memory at a time: what suits a CPU's cache, and what fills a GPU.
-CPU_LOAD, GPU_LOAD = 1 << 21, 1 << 27
+CPU_LOAD, GPU_LOAD = 1 << 20, 1 << 27
 
 
 def draw_cycles(architecture: Architecture) -> Cycles:
@@ -35,7 +36,10 @@ def build(
     for index, sizes in enumerate(a.layer_sizes(channels)):
         if a.model == "neff-sine" and index > 0:
             omega = a.first_omega if index == 1 and a.first_omega else a.omega
-            body.append(activation(a.activation, omega, a.a, a.b, segments))
+            sine = a.activation == "sine"
+            body.append(
+                FastSine(omega) if sine else activation(a.activation, omega, a.a, a.b, segments)
+            )
         body.append(_layer_class(a, index)(segments, *sizes))
     head = LinearHead() if a.head == "linear" else SoftmaxHead(a.head, CLASSES)
     return AmplitudeField(_encoding(a, cycles), body, head)

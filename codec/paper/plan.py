@@ -18,7 +18,7 @@ _CHUNK_FRAMES = 1 << 17
 _LEAST_HOP, _MOST_HOP = 32, 1 << 14  # of the networks that the codec sizes itself
 # Seconds to a segment, and hops to an overlap. Longer segments resolve partials better, smear
 # attacks more, and make `neff-sine` wider and so slower.
-_SEGMENTS = {"fourier-kan": (0.08, 3), "neff-sine": (0.05, 4)}
+_SEGMENTS = {"fourier-kan": (0.1, 10), "neff-sine": (0.03, 8)}
 _RANDOM_OVERLAP = 8  # hops to an overlap, for a network with random first weights
 _MOST_RANDOM_OVERLAP = 256
 _BITS_PER_WEIGHT = 5  # what a network with random first weights makes best use of

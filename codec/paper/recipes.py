@@ -54,5 +54,5 @@ def tuned(architecture: Architecture, steps: int, batch: int) -> Recipe:
 
 def from_spectrum(architecture: Architecture, steps: int, span: int) -> Recipe:
     """Adam on whole segments, for weights that start near their goal. The rate is in steps."""
-    rate = 0.3 if architecture.model == "fourier-kan" else 0.6
+    rate = 0.3 if architecture.model == "fourier-kan" else 0.8
     return Recipe(steps, span, rate, rotate=False, betas=(0.7, 0.95), back_off=False, focus=0)
