@@ -11,6 +11,7 @@ from neaf.cli import decode, encode, info, service
 from neaf.cli.terminal import FAILURES, Notes, describe, say
 
 _EXTRAS = {"serve": "server", "worker": "server", "demo": "server", "bench": "bench"}
+_NOTES = Notes()
 
 app = typer.Typer(
     help="A neural audio codec that fits a small network to each recording.",
@@ -37,7 +38,7 @@ def _before_command(
     if context.invoked_subcommand is None:
         print(context.get_help())
     if context.invoked_subcommand in ("encode", "decode"):
-        logging.getLogger("neaf").addHandler(Notes())
+        logging.getLogger("neaf").addHandler(_NOTES)
         # Unwinding removes a half-written output, and cancels a job on a server.
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
 

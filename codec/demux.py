@@ -7,16 +7,16 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from types import SimpleNamespace
-from typing import IO
+from typing import IO, Any
 
 import av
 import numpy as np
 from av.container import InputContainer
 
 from neaf.codec.container import tag_bytes
+from neaf.codec.framing import is_truncated, lone_vorbis_page_frames
 from neaf.codec.recording import Samples, Source
 from neaf.codec.speakers import stored_layout
-from neaf.codec.truncation import is_truncated
 from neaf.spec.errors import AudioError
 from neaf.spec.limits import MAX_TAG_BYTES, check_size
 from neaf.spec.options import SampleFormat
@@ -76,6 +76,8 @@ def _open_rifx(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
 
 @contextmanager
 def _open_av(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
+    exact_frames = lone_vorbis_page_frames(file)
+    file.seek(0)
     try:
         container = av.open(
             _nameless(file), "r", container_options=_OPEN_OPTIONS, metadata_errors="replace"
@@ -95,7 +97,10 @@ def _open_av(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
         if (count := len(container.streams.audio)) > 1:
             number = container.streams.audio.index(stream) + 1
             warnings.append(f"the file has {count} audio tracks; only track {number} was encoded")
-        frames = _decode_frames(container, stream, is_cut, warnings)
+        packets = container.demux(stream)
+        if exact_frames:  # without the side data that tells the decoder to trim
+            packets = (av.Packet(bytes(packet)) for packet in packets if packet.size)
+        frames = _decode_frames(container, stream, packets, is_cut, warnings)
         first = next(frames, None)
         if first is None:
             raise AudioError("the audio is empty or damaged: no sample could be decoded")
@@ -104,7 +109,10 @@ def _open_av(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
         layout = stored_layout(first.layout.name, channels)
         tags = _kept_tags(stream.metadata | container.metadata, warnings)
         source = Source(first.rate, channels, 0, _sample_format(stream, first), layout, tags)
-        yield Track(source, _gather(chain([first], frames), source), warnings)
+        blocks = _gather(chain([first], frames), source)
+        if exact_frames:
+            blocks = iter([np.concatenate([*blocks])[:exact_frames]])
+        yield Track(source, blocks, warnings)
 
 
 def _nameless(file: IO[bytes]) -> IO[bytes]:
@@ -120,7 +128,11 @@ def _nameless(file: IO[bytes]) -> IO[bytes]:
 
 
 def _decode_frames(
-    container: InputContainer, stream: av.AudioStream, is_cut: bool, warnings: list[str]
+    container: InputContainer,
+    stream: av.AudioStream,
+    packets: Iterator["av.Packet[Any]"],
+    is_cut: bool,
+    warnings: list[str],
 ) -> Iterator[av.AudioFrame]:
     """Every frame that decodes, with a warning for whatever does not."""
     slack_s = _SLACK_S
@@ -130,14 +142,13 @@ def _decode_frames(
     seconds, due_s, has_failed = 0.0, math.inf, False
     damage_s: list[float] = []
     try:
-        for packet in container.demux(stream):
+        for packet in packets:
             try:
-                frames = packet.decode()
+                frames = stream.decode(packet)
             except av.FFmpegError:
                 has_failed = True
                 continue
             for frame in frames:
-                assert isinstance(frame, av.AudioFrame)
                 # Demuxers skip damage without a word, but the timestamps then jump.
                 start_s = due_s if frame.pts is None else frame.time
                 if has_failed or start_s > due_s + slack_s:
@@ -161,7 +172,8 @@ def _stated_s(container: InputContainer, stream: av.AudioStream) -> float:
     kind = container.format.name.split(",")[0]
     if kind == "matroska" and len(container.streams) == 1:
         return (container.duration or 0) / av.time_base
-    is_counted = kind in ("caf", "flac", "mov") or (kind == "mp3" and stream.start_time)
+    is_pcm = stream.codec_context.name.startswith("pcm_")
+    is_counted = is_pcm or kind in ("caf", "flac", "mov") or (kind == "mp3" and stream.start_time)
     return float((stream.duration or 0) * (stream.time_base or 0)) if is_counted else 0
 
 

@@ -2,17 +2,16 @@
 
 import logging
 import math
-from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neaf.codec.arrays import array_recording
-from neaf.codec.container import file_bytes, pack
+from neaf.codec.ceiling import Ceiling, bitrate_of, with_default_bitrate
+from neaf.codec.container import pack
 from neaf.codec.decoder import Decoding, decode
 from neaf.codec.device import resolve_device
 from neaf.codec.model import Checkpoints, Fitted, Task, load_fitter
@@ -26,12 +25,9 @@ Progress = Callable[[float], None]
 
 _log = logging.getLogger(__name__)
 
-# The default bitrate per channel: 2 bits a sample, kept within these kbit/s.
-_DEFAULT_BITS_PER_SAMPLE = 2
-_DEFAULT_KBPS = 2, 48
-_SHORT_CLIP_S = 3  # below this the fixed overhead may exceed the ceiling
-_SHORT_CLIP_BYTES = 48  # per channel: the least room that such a clip gets
 _ANNOUNCED_FIT_S = 60
+_REFITS = 8  # at most, to find a bitrate that works when the one asked for does not
+_UNTRIED_MARGIN = 1.5
 _FIT_SHARE = 0.95  # of the progress; the rest is the checking decode
 _EXACT_SNR_DB = 200  # reported for a decode without error, since JSON has no infinity
 
@@ -66,17 +62,25 @@ def encode_recording(
     source = recording.source
     report_share = progress or (lambda share: None)
     device = resolve_device(device)
-    options = _with_default_bitrate(source, options)
+    options = with_default_bitrate(source, options)
     _announce_if_slow(source, options, device)
 
     def report_fit(share: float) -> None:
         report_share(_FIT_SHARE * min(share, 1))
 
     report_share(0.0)
-    room = None if options.bitrate is None else cache(partial(_room, source, options))
+    ceiling = None if options.bitrate is None else Ceiling(options.model, source, options.bitrate)
+    room = None if ceiling is None else ceiling.room
     task = Task(recording, options, device, room, report_fit, checkpoints)
     fitted = load_fitter(options.model).fit(task)
-    warnings = recording.warnings + _check_ceiling(source, options, fitted)
+    warnings = recording.warnings
+    if ceiling is not None and not ceiling.holds(fitted):
+        if not ceiling.may_give_way:
+            raise TargetError(
+                f"{options.model} cannot fit this audio in {ceiling.kbps:g} kbit/s;"
+                f" the least that it can is {_least_bitrate(task, ceiling, fitted)} kbit/s"
+            )
+        warnings += (f"the clip is so short that its overhead exceeds {ceiling.kbps:g} kbit/s",)
     data = pack(options.model, source, fitted)
     snr = _measure_snr(recording, data, report_share)
     if options.snr is not None and snr is not None and snr < options.snr:
@@ -84,12 +88,12 @@ def encode_recording(
             f"{options.model} cannot reach {options.snr:g} dB on this audio;"
             f" it reached {math.floor(10 * snr) / 10:g} dB"
         )
-    return Encoded.of(data, Report(device, _kbps(source, len(data)), snr, warnings))
+    return Encoded.of(data, Report(device, bitrate_of(source, len(data)), snr, warnings))
 
 
 def estimate_s(source: Source, options: EncodeOptions) -> float:
     """Roughly how many seconds the fit takes on two CPU cores."""
-    return load_fitter(options.model).estimate_s(source, _with_default_bitrate(source, options))
+    return load_fitter(options.model).estimate_s(source, with_default_bitrate(source, options))
 
 
 def warm_up(*, encoder: bool = True) -> None:
@@ -98,14 +102,6 @@ def warm_up(*, encoder: bool = True) -> None:
         noise = np.random.default_rng(0).normal(0, 0.1, (12_000, 2))
         for tune in "listening", "waveform":
             decode(encode(noise, 48_000, device="cpu", tune=tune), rate=44_100)
-
-
-def _with_default_bitrate(source: Source, options: EncodeOptions) -> EncodeOptions:
-    if (options.bitrate, options.snr, options.architecture) != (None, None, None):
-        return options
-    least, most = _DEFAULT_KBPS
-    kbps = min(max(_DEFAULT_BITS_PER_SAMPLE * source.rate / 1000, least), most)
-    return replace(options, bitrate=kbps * source.channels)
 
 
 def _announce_if_slow(source: Source, options: EncodeOptions, device: str) -> None:
@@ -124,39 +120,19 @@ def _announce_if_slow(source: Source, options: EncodeOptions, device: str) -> No
         _log.warning("%s", forecast)
 
 
-def _untagged(source: Source) -> Source:
-    """Tags are outside the ceiling."""
-    return replace(source, tags={})
-
-
-def _ceiling_bytes(source: Source, options: EncodeOptions) -> int:
-    assert options.bitrate is not None
-    return math.floor(float(options.bitrate) * 125 * source.frames / source.rate)
-
-
-def _room(source: Source, options: EncodeOptions, chunk_count: int) -> int:
-    ceiling = _ceiling_bytes(source, options)
-    size = partial(file_bytes, options.model, _untagged(source), chunk_count)
-    room = max(bisect_right(range(ceiling), ceiling, key=size) - 1, 0)
-    if source.duration_s < _SHORT_CLIP_S:
-        return max(room, _SHORT_CLIP_BYTES * source.channels)
-    return room
-
-
-def _check_ceiling(source: Source, options: EncodeOptions, fitted: Fitted) -> tuple[str, ...]:
-    """Refuse a fit that is over the ceiling, or return the warning that a short clip gets."""
-    if options.bitrate is None:
-        return ()
-    content_bytes = len(fitted.weights) + sum(map(len, fitted.chunks))
-    size = file_bytes(options.model, _untagged(source), len(fitted.chunks), content_bytes)
-    if size <= _ceiling_bytes(source, options):
-        return ()
-    if source.duration_s < _SHORT_CLIP_S:
-        return (f"the clip is so short that its fixed overhead exceeds {options.bitrate:g} kbit/s",)
-    raise TargetError(
-        f"{options.model} cannot fit this audio in {options.bitrate:g} kbit/s;"
-        f" the least that it can is {math.ceil(100 * _kbps(source, size + 1)) / 100:g} kbit/s"
-    )
+def _least_bitrate(task: Task, ceiling: Ceiling, fitted: Fitted) -> str:
+    """The smallest fit depends a little on the room it aimed for, so a figure is tried before it
+    is quoted, unless that would take long."""
+    ceiling = ceiling.raised_to(fitted)
+    is_quick = estimate_s(ceiling.source, task.options) <= _ANNOUNCED_FIT_S
+    for _ in range(_REFITS if is_quick else 0):
+        options = replace(task.options, bitrate=ceiling.kbps)
+        retry = Task(task.recording, options, task.device, ceiling.room, lambda _: task.progress(1))
+        fitted = load_fitter(options.model).fit(retry)
+        if ceiling.holds(fitted):
+            return f"{ceiling.kbps:g}"
+        ceiling = ceiling.raised_to(fitted)
+    return f"about {_UNTRIED_MARGIN * ceiling.kbps:.3g}"
 
 
 def _measure_snr(recording: Recording, data: bytes, report_share: Progress) -> float | None:
@@ -178,7 +154,3 @@ def _measure_snr(recording: Recording, data: bytes, report_share: Progress) -> f
     if not audible:
         raise FitError("the fit failed: its result is silence")
     return min(10 * math.log10(signal / noise), _EXACT_SNR_DB) if noise else _EXACT_SNR_DB
-
-
-def _kbps(source: Source, size: int) -> float:
-    return size / 125 / source.duration_s

@@ -1,6 +1,7 @@
-"""Whether a file ends before its own framing does, in the formats where FFmpeg does not say."""
+"""What a file's framing says about its end, where FFmpeg misses it."""
 
 import io
+import re
 from typing import IO, Literal
 
 # For each magic: where the file's size is stated, and in which byte order.
@@ -16,6 +17,17 @@ _SIZES: dict[bytes, tuple[slice, Literal["little", "big"]]] = {
 _PLACEHOLDERS = range(0x7EFF0000, 0x80010000), range(0xFFFF0000, 2**32), range(2**62, 2**64)
 _OGG_PAGE_BYTES = 65_307  # at most
 _OGG_HEAD_BYTES = 27
+
+
+def lone_vorbis_page_frames(file: IO[bytes]) -> int | None:
+    """The length of an Ogg Vorbis clip whose audio fits one page, which FFmpeg trims wrongly."""
+    file.seek(0)
+    data = file.read(2 * _OGG_PAGE_BYTES)
+    if not data.startswith(b"OggS") or data[28:35] != b"\1vorbis" or file.read(1):
+        return None
+    granules = re.findall(rb"OggS\0.(.{8})", data, re.DOTALL)
+    ends = [end for each in granules if (end := int.from_bytes(each, "little", signed=True)) > 0]
+    return ends[0] if len(ends) == 1 else None
 
 
 def is_truncated(file: IO[bytes]) -> bool:

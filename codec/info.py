@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from neaf.codec.ceiling import bitrate_of
 from neaf.codec.container import VERSION, Bitstream
 from neaf.codec.model import Layer
 from neaf.codec.speakers import layout_name
@@ -42,7 +43,7 @@ def inspect(data: Bitstream) -> Info:
         duration=source.duration_s,
         sample_format=source.sample_format,
         size=container.size,
-        bitrate=container.size / 125 / source.duration_s,
+        bitrate=bitrate_of(source, container.size),
         weights_size=len(container.weights),
         chunks=container.header.chunk_count,
         tags=dict(source.tags),

@@ -1,0 +1,223 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+from neaf.cli.main import main
+from neaf.codec import decode, inspect
+from tests.clips import long_bitstream, short_bitstream
+from tests.forgery import flipped
+from tests.media import media_file, read, sound_file
+from tests.signals import music, snr_db
+
+NEAF = Path(sys.executable).with_name("neaf")
+AUDIO = music(0.5, 16_000)
+WAV = sound_file(AUDIO, 16_000)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("talk.wav").write_bytes(WAV)
+    Path("clip.safetensors").write_bytes(short_bitstream())
+
+
+@pytest.fixture(params=["here", "server"])
+def where(request):
+    """Arguments that have the work done in this process, or by a real server."""
+    return [] if request.param == "here" else ["--server", request.getfixturevalue("server").url]
+
+
+@pytest.fixture
+def neaf(monkeypatch, capsys):
+    """Run the command in this process, which spares each case the import of torch."""
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["neaf", *arguments])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        output = capsys.readouterr()
+        assert (exit_.value.code or 0) == status, output.err
+        return output
+
+    handler = signal.getsignal(signal.SIGTERM)
+    yield run
+    signal.signal(signal.SIGTERM, handler)
+
+
+def files(root="."):
+    return {path.as_posix() for path in Path(root).rglob("*") if path.is_file()}
+
+
+def test_a_round_trip_with_its_closing_lines(neaf, where):
+    said = neaf("encode", "talk.wav", "--snr", "30", *where).err
+    data = Path("talk.safetensors").read_bytes()
+    assert said.startswith(f"talk.safetensors: {len(data):,} bytes, {len(data) / 62.5:.1f} kbit/s,")
+    assert "SNR 30." in said
+    assert said.count("\n") == 1
+    neaf("decode", "talk.safetensors", "-o", "back.wav", *where)
+    assert soundfile.info("back.wav").subtype == "PCM_16"
+    assert snr_db(AUDIO, soundfile.read("back.wav")[0]) > 29.9
+
+
+def test_decode_takes_rate_range_and_formats(neaf, where):
+    options = ["--rate", "44100", "--start", "0.1", "--end", "0.2", "--sample-format", "s24"]
+    neaf("decode", "clip.safetensors", "-o", "out.FLAC", "--render", "field", *options, *where)
+    samples, source, _ = read("out.FLAC")
+    expected = decode(short_bitstream(), rate=44_100, start=0.1, end=0.2, render="field").samples
+    assert (soundfile.info("out.FLAC").format, source.tags) == ("FLAC", {"title": "Café"})
+    assert np.allclose(samples, expected, atol=2**-23)
+    neaf("decode", "clip.safetensors", "--format", "raw", *where)
+    assert Path("clip.raw").read_bytes() == decode(short_bitstream()).samples.tobytes()
+
+
+def test_info_shows_tags_and_layout_as_plain_text(neaf, where):
+    tags = {"title": "\x1b[2J[bold]Füür\nnext"}
+    audio = music(0.1, channels=6)
+    Path("six").write_bytes(media_file(audio, 48_000, "flac", "flac", layout="5.1", tags=tags))
+    neaf("encode", "six", *where)
+    shown = neaf("info", "six.safetensors", *where).out
+    assert "48000 Hz, 5.1, s16" in shown
+    assert "layer    fourier-kan" in shown
+    assert "title: \\x1b[2J[bold]Füür\\nnext\n" in shown
+    assert json.loads(neaf("info", "six.safetensors", "--json", *where).out)["tags"] == tags
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("encode missing.wav", "missing.wav: No such file"),
+        ("encode clip.safetensors -o x", "not an audio or video file"),
+        ("encode talk.wav -o nowhere/x", "nowhere/x: No such file"),
+        ("encode talk.wav -o talk.wav --force", "the input itself"),
+        ("encode talk.wav --bitrate 8 --snr 9", "not both"),
+        ("encode talk.wav --device cuda:999", "device"),
+        ("encode talk.wav talk.wav -o -", "one file"),
+        ("encode . -o all.safetensors", "must name a folder"),
+        ("decode talk.wav -o x.wav", "not a neaf bitstream"),
+        ("decode clip.safetensors -o x.mp3", ".wav, .flac, .ogg or .raw"),
+        ("decode clip.safetensors -o x.flac --rate 700000", "wav takes every rate"),
+        ("decode clip.safetensors --start 9", "past the recording's end"),
+        ("decode clip.safetensors -o /dev/full", "No space left"),
+        ("info talk.wav", "not a neaf bitstream"),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_no_file(neaf, where, arguments, words):
+    before = files()
+    said = neaf(*arguments.split(), *where, status=1).err
+    assert words in said
+    assert said.count("\n") == 1
+    assert files() == before
+
+
+def test_a_mistyped_option_is_one_line(neaf):
+    assert neaf("encode", "talk.wav", "--model", "mp3", status=2).err.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    "arguments", ["encode talk.wav -o kept", "decode clip.safetensors -o kept"]
+)
+def test_nothing_is_overwritten_unless_asked(neaf, arguments):
+    Path("kept").write_text("precious")
+    assert "--force" in neaf(*arguments.split(), status=1).err
+    assert Path("kept").read_text() == "precious"
+    neaf(*arguments.split(), "--force")
+    assert Path("kept").stat().st_size > 100
+
+
+def test_a_failure_keeps_the_file_that_it_was_to_replace(neaf):
+    neaf("decode", "clip.safetensors", "-o", "talk.wav", "--force", "--start", "9", status=1)
+    assert Path("talk.wav").read_bytes() == WAV
+
+
+def test_a_folder_is_mirrored_past_a_bad_file(neaf, where):
+    Path("in/deep").mkdir(parents=True)
+    for name in "a.wav", "deep/b.wav", "deep/b.flac", "z.1.wav", ".hidden.wav":
+        Path("in", name).write_bytes(WAV)
+    Path("in/cover.jpg").write_bytes(b"no audio here")
+    said = neaf("encode", "in", "talk.wav", "-o", "out", *where, status=1).err
+    assert "neaf: in/cover.jpg: this is not an audio" in said
+    assert said.endswith("5 encoded, 1 failed\n")
+    names = "a", "deep/b.wav", "deep/b.flac", "z.1", "talk"
+    assert files("out") == {f"out/{name}.safetensors" for name in names}
+    assert {inspect(name).frames for name in files("out")} == {len(AUDIO)}
+
+
+def test_inputs_that_would_share_an_output_are_refused(neaf):
+    Path("other").mkdir()
+    Path("other/talk.wav").write_bytes(WAV)
+    said = neaf("encode", "talk.wav", "other/talk.wav", "-o", "out/", "--force", status=1).err
+    assert "2 inputs would be saved as" in said
+
+
+def test_a_cut_input_is_encoded_with_a_warning(neaf, where):
+    Path("cut.wav").write_bytes(WAV[:8_045])
+    assert "warning: the recording is cut short" in neaf("encode", "cut.wav", *where).err
+    assert inspect("cut.safetensors").frames == 4_000
+
+
+def test_salvage_lists_the_gaps(neaf, where):
+    hurt = flipped(long_bitstream(), len(long_bitstream()) // 2)
+    Path("hurt").write_bytes(hurt)
+    assert "salvage" in neaf("decode", "hurt", *where, status=1).err
+    said, expected = neaf("decode", "hurt", "--salvage", *where).err, decode(hurt, salvage=True)
+    assert "gap: {:.3f} to {:.3f} s".format(*expected.gaps[0]) in said
+    assert np.array_equal(read("hurt.wav")[0], expected.samples)
+
+
+def test_clipping_far_beyond_full_scale_is_mentioned(neaf):
+    Path("hot.wav").write_bytes(sound_file(100 * AUDIO, 16_000, "WAV", "FLOAT"))
+    neaf("encode", "hot.wav")
+    assert "clipped" in neaf("decode", "hot.safetensors", "-o", "hot.flac").err
+
+
+def test_a_dash_is_standard_input_and_output(where):
+    m4a = media_file(AUDIO, 16_000, "ipod", "alac")
+    data = subprocess.check_output([NEAF, "encode", "-", "--snr", "30", *where], input=m4a)
+    wav = subprocess.check_output([NEAF, "decode", "-", "-o", "-", *where], input=data)
+    assert snr_db(AUDIO, read(wav)[0]) > 29.9
+
+
+def test_a_terminal_gets_a_progress_bar_and_no_binary():
+    def on_terminal(*arguments):
+        ours, theirs = pty.openpty()
+        terminal = {"stdout": theirs, "stderr": theirs, "env": os.environ | {"TERM": "xterm"}}
+        subprocess.run([NEAF, "decode", "clip.safetensors", *arguments], **terminal)
+        shown = os.read(ours, 2**16).decode()
+        os.close(ours)
+        os.close(theirs)
+        return shown
+
+    assert "100%" in on_terminal()
+    assert "the output is binary" in on_terminal("-o", "-")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_encode_leaves_nothing_behind(number):
+    os.mkfifo("slow")
+    before = files()
+    with subprocess.Popen([NEAF, "encode", "slow"], stderr=subprocess.PIPE) as process:
+        with Path("slow").open("wb"):
+            assert files() != before
+            process.send_signal(number)
+            assert process.communicate(timeout=60)[1].strip() == b""
+        assert process.returncode == 128 + number
+    assert files() == before
+
+
+@pytest.mark.parametrize(("command", "extra"), [("encode talk.wav", "codec"), ("serve", "server")])
+def test_a_missing_extra_is_named_in_one_line(command, extra):
+    absent = "sys.modules.update(dict.fromkeys(['numpy', 'fastapi', 'pydantic_settings']))"
+    script = f"import sys; {absent}; from neaf.cli.main import main; main()"
+    done = subprocess.run([sys.executable, "-c", script, *command.split()], capture_output=True)
+    assert done.returncode == 1
+    assert done.stderr.decode().endswith(f"pip install 'neaf[{extra}]'\n")
+    assert done.stderr.count(b"\n") == 1
