@@ -1,0 +1,1 @@
+"""The HTTP API, its durable jobs and their worker, and the page."""

@@ -1,0 +1,197 @@
+"""One worker's try at one job: read the upload, fit, store the bitstream."""
+
+import hashlib
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NoReturn
+
+from dbos import DBOS
+from dbos import error as dbos_error
+from sqlalchemy.exc import IntegrityError
+
+from neaf.client.errors import JobCrashedError, ServiceError, UnavailableError, to_problem
+from neaf.client.schemas import Result
+from neaf.codec import encode_recording, estimate_s, open_audio
+from neaf.server.blobs import Blobs, Checkpoints, StorageError
+from neaf.server.jobs import LANES, PROGRESS_EVENT, Jobs, lane_for
+from neaf.server.records import Progress, Record
+from neaf.spec.errors import LimitError, NeafError
+from neaf.spec.options import EncodeOptions
+
+log = logging.getLogger("neaf.worker")
+
+# A crash takes down every lane of a worker. After two, a job moves to the last lane, where
+# suspects run one at a time; so the guilty one uses up its tries and its neighbours do not.
+SUSPECT_TRIES = 2
+MAX_TRIES = 4
+
+_PUBLISH_EVERY_S = 0.4  # also how soon a cancel is noticed
+_ETA_WINDOW = 75  # publications that the speed is averaged over
+_STORAGE_PATIENCE_S = 3600
+
+
+class Abandoned(BaseException):
+    """Ends a try whose job is no longer this worker's: it was moved, cancelled or taken over.
+
+    DBOS records an Exception as the job's outcome, and after its own BaseException it keeps the
+    thread to poll for the new owner's result.
+    """
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """What a worker lends to each try."""
+
+    jobs: Jobs
+    blobs: Blobs
+    device: str
+    stopping: threading.Event
+    park: Callable[[], NoReturn]  # holds the lane until the stopping worker exits
+
+
+class Attempt:
+    def __init__(self, workshop: Workshop, record: Record) -> None:
+        self._workshop, self._ticket = workshop, record.ticket
+        self._lane = record.status.queue_name or ""
+        self._state = workshop.jobs.progress(record)
+        self._state.device, self._state.eta_s = workshop.device, None
+        self._published_s = 0.0
+        self._history: deque[tuple[float, float]] = deque(maxlen=_ETA_WINDOW)
+        self._estimate_s = 0.0
+
+    def run(self) -> Progress:
+        try:
+            self._begin()
+            self._state.result = self._outlast_storage()
+            self._state.progress = 1
+        except NeafError as error:
+            self._state.error = to_problem(error)
+        except FileNotFoundError:
+            self._fail(ServiceError("the upload is gone; do API and worker share one blob store?"))
+        except OSError as error:
+            self._fail(UnavailableError(f"the worker's disk failed: {error.strerror}"))
+        except MemoryError:
+            self._fail(UnavailableError("the worker ran out of memory"))
+        except Exception as error:
+            self._fail(ServiceError(f"the worker failed with {type(error).__name__}"))
+        return self._state
+
+    def _fail(self, error: ServiceError) -> None:
+        self._publish()  # raises if the cause is that the job was cancelled
+        log.exception("job %s failed", self._ticket.id)
+        self._state.error = to_problem(error)
+
+    def _begin(self) -> None:
+        crashes = self._state.tries
+        if crashes >= MAX_TRIES:
+            raise JobCrashedError(f"the worker died {crashes} times on this job; giving up")
+        self._state.tries += 1
+        if crashes >= SUSPECT_TRIES:
+            self._leave_for(list(LANES)[-1])
+        self._tick()
+
+    def _outlast_storage(self) -> Result:
+        deadline = None
+        while True:
+            try:
+                return self._encode()
+            except StorageError as error:
+                deadline = deadline or time.monotonic() + _STORAGE_PATIENCE_S
+                if time.monotonic() > deadline:
+                    raise UnavailableError("the blob store is full or out of reach") from error
+                log.warning("waiting for the blob store: %s", str(error).splitlines()[0])
+                for _ in range(5):
+                    time.sleep(_PUBLISH_EVERY_S)
+                    self._tick()
+
+    def _encode(self) -> Result:
+        ticket, blobs = self._ticket, self._workshop.blobs
+        options = EncodeOptions.of(**ticket.options)
+        began_s = time.monotonic()
+
+        def reading() -> None:
+            self._leave_for(lane_for(time.monotonic() - began_s))
+            self._tick()
+
+        with (
+            blobs.open(ticket.upload, reading) as upload,
+            open_audio(upload, progress=reading) as recording,
+        ):
+            self._state.warnings = list(recording.warnings)
+            self._announce(estimate_s(recording.source, options))
+            encoded = encode_recording(
+                recording,
+                options,
+                device=self._workshop.device,
+                progress=self._advance,
+                checkpoints=Checkpoints(blobs, f"{ticket.work}/checkpoints", self._forgive),
+            )
+        self._state.warnings = list(encoded.report.warnings)
+        result = Result(
+            size=len(encoded),
+            sha256=hashlib.sha256(encoded).hexdigest(),
+            duration_s=recording.source.duration_s,
+            bitrate=encoded.report.bitrate,
+            snr=encoded.report.snr,
+        )
+        blobs.put(ticket.bitstream(result), bytes(encoded))
+        self._publish()  # if the job has gone meanwhile, this is the last chance to clean up
+        return result
+
+    def _announce(self, seconds: float) -> None:
+        if seconds > self._ticket.max_fit_s and self._workshop.device == "cpu":
+            raise LimitError(
+                f"this fit would take about {seconds:.0f} s and the server allows "
+                f"{self._ticket.max_fit_s:g}; use a faster model, less effort or a shorter clip"
+            )
+        self._leave_for(lane_for(seconds))
+        self._estimate_s = self._state.eta_s = seconds
+        if seconds > _PUBLISH_EVERY_S:
+            self._publish()
+
+    def _advance(self, share: float) -> None:
+        # A resumed fit races through its checkpoints; what users see never goes back.
+        self._state.progress = max(self._state.progress, min(share, 1.0))
+        if self._due():
+            now = time.monotonic()
+            self._history.append((now, share))
+            then, earlier = self._history[0]
+            measured = now - then > 2 and share > earlier
+            whole_s = (now - then) / (share - earlier) if measured else self._estimate_s
+            self._state.eta_s = round(max(1 - share, 0) * whole_s, 1)
+        self._tick()
+
+    def _forgive(self) -> None:
+        """A job that gets somewhere between crashes is not what causes them."""
+        self._state.tries = 1
+
+    def _leave_for(self, lane: str) -> None:
+        if LANES[lane] > LANES[self._lane]:
+            self._hand_back()
+            self._workshop.jobs.move(self._ticket.id, lane)
+            raise Abandoned
+
+    def _tick(self) -> None:
+        if self._workshop.stopping.is_set():
+            self._hand_back()
+            self._workshop.park()
+        if self._due():
+            self._publish()
+
+    def _hand_back(self) -> None:
+        self._state.tries -= 1
+        self._publish()
+
+    def _due(self) -> bool:
+        return time.monotonic() - self._published_s >= _PUBLISH_EVERY_S
+
+    def _publish(self) -> None:
+        try:
+            DBOS.set_event(PROGRESS_EVENT, self._state.model_dump())
+        except (dbos_error.DBOSBaseException, IntegrityError):  # the latter: it was deleted
+            raise Abandoned from None
+        self._published_s = time.monotonic()

@@ -1,0 +1,103 @@
+"""`neaf serve`: the API, its worker and its housekeeping, from start to stop."""
+
+import logging
+import signal
+import socket
+import sys
+import threading
+from contextlib import ExitStack
+from types import FrameType
+
+import uvicorn
+
+from neaf.codec import warm_up
+from neaf.server.access import load_owners
+from neaf.server.app import create_app
+from neaf.server.database import open_database
+from neaf.server.service import Service
+from neaf.server.settings import Settings
+from neaf.server.supervisor import Supervisor
+from neaf.server.sweep import sweep_for_ever
+from neaf.spec.errors import NeafError, OptionError
+
+log = logging.getLogger("neaf.serve")
+
+_DRAIN_S = 5  # for transfers under way when the server is told to stop
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, service: Service, owners: frozenset[str]) -> None:
+        config = uvicorn.Config(
+            create_app(service, owners),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ws="none",
+            timeout_keep_alive=30,
+            timeout_graceful_shutdown=_DRAIN_S,
+        )
+        super().__init__(config)
+        self._service = service
+        self.failure: NeafError | None = None
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self._service.closing = self.should_exit = True
+
+    def give_up(self, error: NeafError) -> None:
+        self.failure = error
+        self._service.closing = self.should_exit = True
+
+
+def serve(settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT."""
+    with ExitStack() as running:
+        listener = running.enter_context(_listen(settings))
+        settings.prepare_process()
+        engine = open_database(settings)
+        running.callback(engine.dispose)
+        service = Service(settings, engine)
+        owners = load_owners(settings, engine, _announce_key)
+        server = _Server(service, owners)
+        supervisor = None
+        if settings.worker:
+            supervisor = Supervisor(settings, server.give_up)
+            running.callback(supervisor.stop)
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        url = f"http://{host}:{listener.getsockname()[1]}"
+        log.info("listening on %s%s; warming up", url, ", API key required" if owners else "")
+        threading.Thread(target=_tend, args=(service, supervisor, url), daemon=True).start()
+        server.run([listener])
+    if server.failure:
+        raise server.failure
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        where = f"{settings.host} port {settings.port}"
+        raise OptionError(f"cannot listen on {where}: {error.strerror}") from None
+    # Connections inherit it. Without it a body waits 40 ms for its headers to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _announce_key(key: str) -> None:
+    print(
+        f"This address needs an API key and none was set, so here is one. It is shown only once:\n"
+        f"\n    {key}\n\nTo choose your own, or if you lose this one, set NEAF_API_KEYS.",
+        file=sys.stderr,
+        flush=True,
+    )
+
+
+def _tend(service: Service, supervisor: Supervisor | None, url: str) -> None:
+    # After the worker, which on a first start compiles the kernels that the API then only loads.
+    if supervisor:
+        supervisor.proven.wait()
+    warm_up(encoder=False)
+    service.warm = True
+    log.info("ready at %s", url)
+    sweep_for_ever(service.jobs, service.blobs, service.settings.keep_s)

@@ -1,0 +1,68 @@
+"""Lets a recording's title stage a fault in a real worker. Tests put this folder on PYTHONPATH.
+
+hold FILE    pause in mid-fit, after two checkpoints if `artist` is set, for as long as FILE exists
+poison FILE  kill the worker
+bug FILE     raise an exception that nobody expects
+
+What happens is appended to FILE.log.
+"""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+
+def install():
+    from neaf import codec
+
+    encode_recording = codec.encode_recording
+
+    def faulty(recording, options, *, device, progress, checkpoints):
+        fault, _, name = recording.source.tags.get("title", "").partition(" ")
+        if fault not in ("hold", "poison", "bug"):
+            return encode_recording(
+                recording, options, device=device, progress=progress, checkpoints=checkpoints
+            )
+        events = []
+
+        def note(event):
+            events.append(event)
+            with Path(f"{name}.log").open("a") as log:
+                print(event, os.getpid(), file=log)
+
+        class Noted:
+            def get(self, key):
+                found = checkpoints.get(key)
+                if found is not None:
+                    note("reused")
+                return found
+
+            def __setitem__(self, key, value):
+                checkpoints[key] = value
+                note("saved")
+
+        def hold(share):
+            progress(share)
+            due = events.count("saved") > 1 if "artist" in recording.source.tags else share > 0
+            if due and "held" not in events:
+                note("held")
+                while Path(name).exists():
+                    time.sleep(0.05)
+                    progress(share)
+
+        note("began")
+        if fault == "poison":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if fault == "bug":
+            raise ZeroDivisionError("a secret of the worker's")
+        return encode_recording(
+            recording, options, device=device, progress=hold, checkpoints=Noted()
+        )
+
+    codec.encode_recording = faulty
+
+
+if any(argument.endswith("worker") for argument in sys.orig_argv):
+    install()

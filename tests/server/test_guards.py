@@ -1,0 +1,206 @@
+"""Keys, origins, limits and retention."""
+
+import resource
+import socket
+import subprocess
+import time
+
+import httpx
+import pytest
+
+from neaf.bench.launch import NEAF, Server, wait_for
+from neaf.client import AuthError, BusyError, Client, LimitError, NotFoundError
+from neaf.server.access import load_owners, owner_of
+from neaf.server.database import open_database
+from neaf.server.settings import Settings
+from tests.service import assert_problem, clip, stored
+
+NO_WORKER = {"NEAF_WORKER": "false"}
+ASYNC = {"Prefer": "respond-async"}
+
+
+@pytest.fixture(scope="module")
+def strict(tmp_path_factory):
+    """A server with two keys, low limits and no worker, so that jobs stay queued."""
+    limits = {"MAX_JOBS": "3", "MAX_DECODES": "1", "MAX_UPLOAD_BYTES": "4000000", "STALL_S": "5"}
+    env = {f"NEAF_{name}": value for name, value in limits.items()}
+    env |= NO_WORKER | {"NEAF_API_KEYS": " ann-key, bob-key,", "NEAF_KEEP_S": "4"}
+    with Server(tmp_path_factory.mktemp("strict"), env) as server:
+        server.wait_until_ready()
+        yield server
+
+
+@pytest.fixture
+def ann(strict):
+    with Client(strict.url, "ann-key", retry_s=0) as client:
+        yield client
+        for job in client.jobs().jobs:
+            client.delete(job)
+
+
+@pytest.fixture
+def as_ann(strict, ann):
+    headers = {"Authorization": "Bearer ann-key"}
+    with httpx.Client(base_url=strict.url, headers=headers, timeout=60) as http:
+        yield http
+
+
+def begin_upload(server, path, key, length=1000):
+    """Send only the headers, and return the stream that the answer will come on."""
+    with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), 60) as connection:
+        head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {key}\r\n"
+        connection.sendall(f"{head}Content-Length: {length}\r\n\r\n".encode())
+        return connection.makefile("rb")
+
+
+def status_of(answer):
+    with answer:
+        return int(answer.readline().split()[1])
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "rebound.example"},
+        {"Host": "127.0.0.1.rebound.example:8000"},
+        {"Host": "localhost@rebound.example"},
+        {"Origin": "https://other.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+    ],
+)
+def test_without_keys_other_origins_and_host_names_are_refused(http, headers):
+    assert_problem(http.get("/v1/jobs", headers=headers), 403, "forbidden")
+    assert_problem(http.post("/v1/encode", content=b"x", headers=headers), 403, "forbidden")
+    assert http.get("/healthz", headers=headers).status_code == 200
+
+
+@pytest.mark.parametrize("host", ["localhost:8000", "127.0.0.1", "[::1]:9"])
+def test_its_own_page_is_served_under_each_name_of_loopback(http, host):
+    own = {"Host": host, "Origin": f"http://{host}", "Sec-Fetch-Site": "same-origin"}
+    assert http.get("/v1/info", headers=own).status_code == 200
+    assert http.get("/", headers={"Host": host, "Sec-Fetch-Site": "cross-site"}).status_code == 200
+
+
+def test_a_key_is_checked_before_the_body_is_read(strict):
+    assert status_of(begin_upload(strict, "/v1/encode", "wrong")) == 401
+    for path in "/v1/info", "/v1/jobs", "/metrics", "/page/../v1/jobs/x", "/nothing":
+        response = httpx.get(strict.url + path)
+        assert_problem(response, 401, "bad-key")
+        assert response.headers["WWW-Authenticate"] == "Bearer"
+    for path in "/healthz", "/readyz", "/", "/page/main.js", "/openapi.json":
+        assert httpx.get(strict.url + path).status_code == 200
+    with Client(strict.url, "") as client, pytest.raises(AuthError):
+        client.submit(bytes(3_000_000))
+
+
+def test_a_key_sees_only_its_own_jobs(strict, ann, monkeypatch):
+    hers = ann.submit(clip(), idempotency_key="shared")
+    monkeypatch.setenv("NEAF_API_KEY", "bob-key")
+    with Client(strict.url) as bob:
+        assert bob.jobs().jobs == []
+        for call in bob.job, bob.wait, bob.cancel, bob.decode:
+            with pytest.raises(NotFoundError):
+                call(hers)
+        bob.delete(hers)
+        his = bob.submit(clip(seed=1), idempotency_key="shared")
+        assert his.id != hers.id
+        bob.delete(his)
+    assert [(job.id, job.state) for job in ann.jobs().jobs] == [(hers.id, "queued")]
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "neaf.example"])
+def test_beyond_loopback_a_key_is_made_and_announced_once(tmp_path, host):
+    settings, announced = Settings(host=host, data_dir=tmp_path), []
+    engine = open_database(settings)
+    starts = [load_owners(settings, engine, announced.append) for _ in range(2)]
+    (key,) = announced
+    assert starts == [{owner_of(key)}] * 2
+    assert not any(key.encode() in path.read_bytes() for path in tmp_path.iterdir())
+    chosen = Settings(host=host, data_dir=tmp_path, api_keys="mine")
+    assert load_owners(chosen, engine, announced.append) == {owner_of("mine")}
+
+
+def test_a_full_queue_gives_429_but_still_answers_a_retry(strict, ann, as_ann):
+    jobs = [ann.submit(clip(), idempotency_key=key) for key in "abc"]
+    assert status_of(begin_upload(strict, "/v1/encode", "ann-key")) == 429
+    refused = as_ann.post("/v1/encode", content=clip(), headers=ASYNC)
+    assert_problem(refused, 429, "busy", "queue")
+    assert int(refused.headers["Retry-After"]) > 0
+    with pytest.raises(BusyError):
+        ann.submit(clip())
+    assert ann.submit(clip(), idempotency_key="b").id == jobs[1].id
+    ann.cancel(jobs[0])
+    assert ann.submit(clip()).state == "queued"
+
+
+def test_a_silent_client_holds_a_decoder_only_until_it_times_out(strict, as_ann):
+    silent = begin_upload(strict, "/v1/decode", "ann-key")
+    wait_for(lambda: "neaf_decodes 1.0" in as_ann.get("/metrics").text, "the decoder to be taken")
+    assert_problem(as_ann.post("/v1/decode", content=b"x"), 429, "busy", "decoders")
+    assert status_of(silent) == 408
+    assert_problem(as_ann.post("/v1/decode", content=b"x"), 422, "bad-bitstream")
+
+
+def test_an_upload_over_the_limit_is_refused_however_it_is_sent(strict, ann, as_ann):
+    assert status_of(begin_upload(strict, "/v1/encode", "ann-key", 10**12)) == 413
+    chunked = as_ann.post("/v1/encode", content=iter([bytes(10**6)] * 5))
+    assert_problem(chunked, 413, "over-limit", "4000000")
+    with pytest.raises(LimitError):
+        ann.decode(bytes(4_000_001))
+    assert not stored(strict, "")
+
+
+def test_a_disk_that_takes_no_more_gives_503_and_acknowledges_nothing(strict, ann, as_ann):
+    pid, limit = strict.popen.pid, resource.RLIMIT_FSIZE
+    usual = resource.prlimit(pid, limit)
+    resource.prlimit(pid, limit, (500_000, usual[1]))
+    try:
+        for way in {"content": bytes(2_000_000)}, {"files": {"file": bytes(900_000)}}:
+            assert_problem(as_ann.post("/v1/encode", headers=ASYNC, **way), 503, "unavailable")
+    finally:
+        resource.prlimit(pid, limit, usual)
+    assert ann.jobs().jobs == stored(strict, "") == []
+    assert ann.submit(bytes(2_000_000)).state == "queued"
+
+
+def test_the_sweep_takes_expired_jobs_and_old_orphans_and_nothing_else(strict, ann):
+    work = strict.folder / "blobs" / "work"
+    old, young = (work / f"{'0' * 32}.{moment}" for moment in (1, time.time_ns()))
+    foreign = work / "notes"
+    for folder in old, young, foreign:
+        folder.mkdir(parents=True)
+    queued, ended = ann.submit(clip()), ann.cancel(ann.submit(clip()))
+    assert (ended.expires_at - ended.finished_at).total_seconds() == pytest.approx(4)
+    wait_for(lambda: len(ann.jobs().jobs) == 1 and not old.exists(), "the sweep")
+    with pytest.raises(NotFoundError):
+        ann.job(ended)
+    assert young.exists()
+    assert foreign.exists()
+    assert [queued.id in str(path) for path in stored(strict, "work")] == [True]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["serve", "--port", "0", "--device", "cuda:99"], "cuda:99 is not available"),
+        (["serve", "--port", "{taken}"], "cannot listen"),
+        (["serve", "--port", "0", "--database-url", "mysql://u:hunter2@db"], "NEAF_DATABASE_URL"),
+        (["worker", "--device", "cpu", "--database-url", "{closed}"], "cannot open the database"),
+    ],
+)
+def test_a_bad_setting_ends_the_start_with_one_line(tmp_path, strict, arguments, words):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        places = {
+            "taken": httpx.URL(strict.url).port,
+            "closed": f"postgresql://u:hunter2@127.0.0.1:{closed.getsockname()[1]}/neaf",
+        }
+        command = [*NEAF, *(argument.format(**places) for argument in arguments)]
+        ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+    assert ended.returncode == 1
+    assert words in ended.stderr.splitlines()[-1]
+    assert "Traceback" not in ended.stderr
+    assert "hunter2" not in ended.stderr
