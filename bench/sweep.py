@@ -1,0 +1,137 @@
+"""The time of each feature through library, command, HTTP and SDK."""
+
+import os
+import statistics
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import httpx
+import numpy as np
+import soundfile
+
+from neaf.bench.launch import NEAF, Server
+from neaf.bench.melody import melody
+from neaf.bench.streaming import seconds_of, write_recording
+from neaf.client import Client
+from neaf.codec import DecodeOptions, EncodeOptions, encode_recording, export, open_audio, warm_up
+
+_REPEATS = 3  # of a job that is quick enough for chance to matter
+_QUICK_S = 1.0
+
+
+@dataclass(frozen=True)
+class Job:
+    label: str
+    verb: str  # "encode" or "decode"
+    path: Path  # a file, or a folder of files to encode
+    options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[Path]:
+        return sorted(self.path.glob("*.wav")) if self.path.is_dir() else [self.path]
+
+
+def run(minutes: float = 60, files: int = 1000, only: str = "") -> None:
+    """Time encodes and decodes of many kinds. `only` picks the rows whose label contains it."""
+    warm_up()
+    with TemporaryDirectory() as name, Server(Path(name, "server")) as server:
+        server.wait_until_ready()
+        with httpx.Client(base_url=server.url, timeout=None) as http, Client(server.url) as sdk:
+            ways: list[Callable[[Job], None]] = [
+                _library,
+                _command,
+                partial(_http, http),
+                partial(_sdk, sdk),
+            ]
+            print("| Seconds | Library | Command | HTTP | SDK |\n| --- | --- | --- | --- | --- |")
+            for job in _jobs(Path(name), minutes, files):
+                if only in job.label:
+                    if not job.path.exists():  # its encode's row was left out
+                        _command(
+                            Job("", "encode", job.path.with_suffix(".wav"), {"effort": "fast"})
+                        )
+                    cells = (f"{_typical_s(partial(way, job)):.3g}" for way in ways)
+                    print(f"| {job.label} | {' | '.join(cells)} |", flush=True)
+
+
+def _jobs(folder: Path, minutes: float, files: int) -> Iterator[Job]:
+    def clip(name: str, seconds: float, rate: int, channels: int, seed: int = 0) -> Path:
+        pairs = [melody(seconds, rate, seed + pair) for pair in range(-(-channels // 2))]
+        soundfile.write(folder / name, np.hstack(pairs)[:, :channels], rate)
+        return folder / name
+
+    def decoding(label: str, name: str, **options: Any) -> Job:
+        return Job(f"Decode {label}", "decode", folder / f"{name}.safetensors", options)
+
+    fast, long = {"effort": "fast"}, f"{minutes:g} min"
+    (folder / "many").mkdir()
+    for number in range(files):
+        clip(f"many/{number}.wav", 0.5, 16_000, 1, number)
+    write_recording(folder / "long.wav", 60 * minutes)
+    yield Job("Encode 0.3 s, 44.1 kHz stereo", "encode", clip("blip.wav", 0.3, 44_100, 2))
+    yield Job(
+        f"Encode {files:,} files of 0.5 s, 16 kHz mono, fast", "encode", folder / "many", fast
+    )
+    yield Job("Encode 30 s, 8 kHz mono", "encode", clip("phone.wav", 30, 8_000, 1))
+    yield Job("Encode 10 s, 96 kHz 5.1", "encode", clip("surround.wav", 10, 96_000, 6))
+    yield Job("Encode 30 s, 48 kHz stereo", "encode", clip("song.wav", 30, 48_000, 2))
+    yield Job(f"Encode {long}, 48 kHz stereo, fast", "encode", folder / "long.wav", fast)
+    yield decoding("the 0.3 s", "blip")
+    yield decoding("the 8 kHz mono", "phone")
+    yield decoding("the 5.1", "surround")
+    yield decoding(f"the {long}", "long")
+    yield decoding("1 s from its middle", "long", start=30 * minutes, end=30 * minutes + 1)
+    yield decoding("the 30 s stereo to 16-bit WAV", "song")
+    yield decoding("it to 24-bit WAV", "song", sample_format="s24")
+    yield decoding("it to raw float", "song", format="raw", sample_format="f32")
+    yield decoding("it to FLAC", "song", format="flac")
+    yield decoding("it to Ogg", "song", format="ogg")
+    for rate in 101, 16_000, 44_101, 192_000:
+        yield decoding(f"it at {rate:,} Hz", "song", rate=rate)
+    yield decoding("1 s of it at 96,000 Hz, as a field", "song", rate=96_000, end=1, render="field")
+
+
+def _typical_s(work: Callable[[], None]) -> float:
+    times = [seconds_of(work)]
+    if times[0] < _QUICK_S:
+        times += [seconds_of(work) for _ in range(_REPEATS - 1)]
+    return statistics.median(times)
+
+
+def _library(job: Job) -> None:
+    for path in job.files:
+        if job.verb == "encode":
+            with open_audio(path) as recording:
+                encode_recording(recording, EncodeOptions(**job.options))
+        else:
+            for _ in export(path, DecodeOptions(**job.options)).blocks():
+                pass
+
+
+def _command(job: Job) -> None:
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in job.options.items()]
+    output = ["--force"] if job.verb == "encode" else ["-o", os.devnull]
+    subprocess.run([*NEAF, job.verb, job.path, *flags, *output], check=True, capture_output=True)
+
+
+def _http(http: httpx.Client, job: Job) -> None:
+    for path in job.files:
+        with (
+            path.open("rb") as body,
+            http.stream("POST", f"/v1/{job.verb}", params=job.options, content=body) as response,
+        ):
+            for _ in response.raise_for_status().iter_raw():
+                pass
+
+
+def _sdk(sdk: Client, job: Job) -> None:
+    for path in job.files:
+        if job.verb == "encode":
+            sdk.encode(path, **job.options)
+        else:
+            sdk.decode_to(path, os.devnull, **job.options)
