@@ -34,7 +34,7 @@ class Neff(nn.Module):
 
 
 class Rff(nn.Module):
-    """cos(2 pi b t) for each b of `cycles`, which the paper draws from N(0, sigma^2); then sines."""
+    """cos(2 pi b t) for each b of `cycles`, drawn in the paper from N(0, sigma^2); then sines."""
 
     cycles: Tensor
 

@@ -29,7 +29,7 @@ def initialise_linear(
 
 
 @torch.no_grad()
-def initialise_kan(layer: Layer, gain: float, generator: torch.Generator) -> None:
-    """The frequency-adaptive scheme, which has a gain of 1: N(0, 1 / (harmonics * inputs))."""
-    deviation = gain / math.sqrt(layer.features / 2 * layer.inputs)
+def initialise_kan(layer: Layer, generator: torch.Generator) -> None:
+    """The frequency-adaptive scheme: N(0, 1 / (harmonics * inputs))."""
+    deviation = 1 / math.sqrt(layer.features / 2 * layer.inputs)
     layer.weight[..., 1:].normal_(0, deviation, generator=generator)

@@ -33,7 +33,7 @@ class Layer(nn.Module):
 
     def feature_power(self, x: Tensor) -> Tensor:
         """The mean square of what the weights multiply, for each segment."""
-        return self.expand(x).square().mean((1, 2))
+        return (1 + self.expand(x).square().sum(1).mean(1)) / self.weight.shape[2]
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.expand(x).expand(len(self.weight), -1, -1)

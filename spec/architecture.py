@@ -75,7 +75,7 @@ class Architecture:
     b: float | None = None
     init: str | None = None
     basis: str = "fourier"
-    harmonics: Harmonics = Harmonics(1024, 5, 3)  # noqa: RUF009 (a tuple cannot change)
+    harmonics: Harmonics | None = None
 
     @classmethod
     def published(cls, model: str) -> Self:
@@ -103,6 +103,8 @@ class Architecture:
                 raise OptionError(f"architecture gives {name} twice")
             given[name] = _read(name, value)
         architecture = replace(published, **given)
+        if architecture.encoding != "identity" and architecture.pyramid.first > _MAX_HARMONICS.last:
+            raise OptionError(f"after an encoding, harmonics are at most {_MAX_HARMONICS.last}")
         architecture.check_size(channels=1)
         return architecture
 
@@ -114,6 +116,10 @@ class Architecture:
     @property
     def frequency_count(self) -> int:
         return self.frequencies or (12 if self.encoding == "neff" else 32)
+
+    @property
+    def pyramid(self) -> Harmonics:
+        return self.harmonics or Harmonics(1024 if self.encoding == "identity" else 16, 5, 3)
 
     @property
     def starts_with_series(self) -> bool:
@@ -131,7 +137,7 @@ class Architecture:
         elif self.basis == "b-spline":
             features = [SPLINE_FEATURES] * (self.depth + 1)
         else:
-            top, middle, bottom = self.harmonics
+            top, middle, bottom = self.pyramid
             features = [2 * top, *[2 * middle] * (self.depth - 1), 2 * bottom]
         return list(zip([first, *hidden], features, [*hidden, last], strict=True))
 

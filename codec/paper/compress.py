@@ -44,7 +44,7 @@ class Compressor:
         self.generator = torch.Generator().manual_seed(batch.chunks.start)
         self.network = plan.layout.network(len(batch.live))
         if not plan.from_spectrum:
-            architecture, gains = plan.layout.architecture, plan.recipe.kan_gains
+            architecture, gains = plan.layout.architecture, plan.recipe.gains
             initialise(self.network, architecture, gains, self.generator)
         self.network.to(batch.scales.device)
         self.grid = Grid(self.network, batch, self._start(), plan.from_spectrum, load, self._tell)

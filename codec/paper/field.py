@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from neaf.codec.model import Layer
 from neaf.codec.paper import syntax
 from neaf.codec.paper.layout import Floats, Layout
-from neaf.codec.paper.network import CPU_LOAD, evaluate
+from neaf.codec.paper.network import evaluate, load_of
 from neaf.codec.recording import Samples, Source
 from neaf.spec.options import ModelName
 
@@ -71,7 +71,7 @@ class SegmentedField:
             network.parameters(), symbols.weights(self.layout), strict=True
         ):
             parameter.data = weight
-        outputs = evaluate(network, torch.from_numpy(self.layout.times(offsets)), CPU_LOAD)
+        outputs = evaluate(network, torch.from_numpy(self.layout.times(offsets)), load_of("cpu"))
         # Forged weights can overflow. This keeps that quiet until the caller's range check.
         return np.asarray(outputs.nan_to_num(np.finfo("f4").max).numpy() * symbols.amplitudes())
 

@@ -9,7 +9,7 @@ from neaf.codec.model import Fitted, Task
 from neaf.codec.paper.batch import Batch
 from neaf.codec.paper.compress import AUDIBLE, Budget, Compressor
 from neaf.codec.paper.needs import Needs
-from neaf.codec.paper.network import CPU_LOAD, GPU_LOAD
+from neaf.codec.paper.network import load_of
 from neaf.codec.paper.plan import Plan, draft_layout, make_plan, plan_of
 from neaf.codec.recording import Source
 from neaf.spec.errors import DeviceError, FitError
@@ -75,7 +75,7 @@ class _Attempt:
         self.needs: Needs
         self.plan, self.needs = make_plan(task, number, lambda s: self._tell(s * _PLAN_SHARE))
         self.chunks = _Chunks()
-        self.load = CPU_LOAD if task.device == "cpu" else GPU_LOAD
+        self.load = load_of(task.device)
 
     def _tell(self, share: float) -> None:
         self.done = max(self.done, share)

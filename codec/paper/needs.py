@@ -18,7 +18,7 @@ _BELOW_NOISE = 4  # octaves: a frequency that never comes this close to the nois
 
 @dataclass(frozen=True)
 class Needs:
-    """What an ideal transform coder would spend and lose, at the noise level that meets the goal."""
+    """What an ideal transform coder spends and loses at the noise level that meets the goal."""
 
     bits: Floats  # for each chunk
     errors: Floats

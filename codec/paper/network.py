@@ -16,10 +16,13 @@ from neaf.models.initialisation import initialise_kan, initialise_linear, usual_
 from neaf.models.layers import FourierLayer, Layer, SeriesLayer, SplineLayer
 from neaf.spec.architecture import CLASSES, Architecture
 
+Gains = tuple[float, float, float]  # of the first, the hidden and the last layers
 Cycles = NDArray[np.float32]  # the frequencies of a random Fourier encoding; otherwise empty
 
-# Activations in memory at a time: what suits a CPU's cache, and what fills a GPU.
-CPU_LOAD, GPU_LOAD = 1 << 20, 1 << 27
+
+def load_of(device: str) -> int:
+    """How many activations to hold at a time: what suits a CPU's cache, or what fills a GPU."""
+    return 1 << 20 if device == "cpu" else 1 << 27
 
 
 def draw_cycles(architecture: Architecture) -> Cycles:
@@ -48,17 +51,18 @@ def build(
 def initialise(
     network: AmplitudeField,
     architecture: Architecture,
-    kan_gains: tuple[float, float, float],
+    gains: Gains,
     generator: torch.Generator,
 ) -> None:
-    """Draw the papers' first weights. `kan_gains` scale the first, hidden and last KAN layers."""
+    """Draw the papers' first weights, and scale them."""
     a = architecture
     for index, layer in enumerate(network.layers):
         if a.model == "neff-sine":
             scheme = a.init or usual_scheme(a.activation)
             initialise_linear(layer, scheme, a.omega, index == 0, generator)
         else:
-            initialise_kan(layer, kan_gains[(index > 0) + (index == a.depth)], generator)
+            initialise_kan(layer, generator)
+        layer.weight.data *= gains[(index > 0) + (index == a.depth)]
 
 
 def values_per_sample(network: AmplitudeField) -> int:

@@ -27,6 +27,7 @@ _LEAST_UNITS, _MOST_UNITS = 4, 2048
 _BUSIEST = 3  # no segment gets more than this many times the average units
 _SNR_UNITS = 2  # sinusoids need about this many times an ideal coder's bits
 _RETRY_GROWTH = 3  # each further attempt has this many times the weights for a second of audio
+_NEFF_MARGIN = 4  # octaves by which NeFF stays below the sample rate, unless told otherwise
 _SINE_FREQUENCIES = 2
 _EPOCHS = {"fast": 4, "normal": 16, "best": 80}
 _LEAST_STEPS = {"fast": 200, "normal": 600, "best": 3000}
@@ -71,7 +72,7 @@ def plan_of(layout: Layout, options: EncodeOptions) -> Plan:
     else:
         batch = min(max(layout.span // 8, 64), 2048)
         steps = max(_LEAST_STEPS[effort], _EPOCHS[effort] * layout.span // batch)
-        recipe = tuned(shape, steps, batch)
+        recipe = tuned(shape, steps, batch, layout.span)
     return Plan(layout, recipe, options.architecture is None, options.for_listening)
 
 
@@ -82,6 +83,9 @@ def draft_layout(source: Source, options: EncodeOptions, attempt: int = 0) -> La
         shape = Architecture.parse(options.model, options.architecture)
         shape.check_size(source.channels)
         hop = _hop_for(shape, source, options.bitrate, attempt)
+        octaves = max(hop.bit_length() - _NEFF_MARGIN, 1)
+        if shape.encoding == "neff" and not shape.frequencies and octaves < shape.frequency_count:
+            shape = replace(shape, frequencies=octaves)
         return _lay_out(
             source, shape, hop, min(hop // _RANDOM_OVERLAP, _MOST_RANDOM_OVERLAP), False
         )

@@ -3,8 +3,12 @@
 import math
 from dataclasses import dataclass
 
+from neaf.codec.paper.network import Gains
 from neaf.models.activations import activation
 from neaf.spec.architecture import Architecture
+
+_SOFTMAX_RATE = 0.04  # of the last layer, whose scores have far to go
+_KAN_RADIANS_PER_FRAME = 0.018  # about how fast the first layer's outputs move at the start
 
 
 @dataclass(frozen=True)
@@ -14,12 +18,12 @@ class Recipe:
     learning_rate: float
     outer_rates: tuple[float, float] = (1.0, 1.0)  # multiply it in the first and the last layer
     rotate: bool = True  # SOAP; otherwise Adam
-    betas: tuple[float, float] = (0.9, 0.99)
+    betas: tuple[float, float] = (0.95, 0.99)
     warm_up: float = 0.03  # share of the steps
     cosine: bool = False  # otherwise the rate falls in a straight line
     back_off: bool = True
     focus: float = 0.5  # samples are drawn in proportion to this power of the local squared error
-    kan_gains: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    gains: Gains = (1.0, 1.0, 1.0)
 
     def rate_at(self, step: int) -> float:
         share = (step - 1) / self.steps
@@ -42,14 +46,34 @@ def published(steps: int, batch: int = 16_384) -> Recipe:
     )
 
 
-def tuned(architecture: Architecture, steps: int, batch: int) -> Recipe:
-    """SOAP on small batches, from the papers' random first weights."""
+def tuned(architecture: Architecture, steps: int, batch: int, frames: int) -> Recipe:
+    """SOAP on small batches, from random first weights. `frames` fill the times from -1 to 1."""
     a = architecture
-    if a.model == "fourier-kan":
-        rate = 7e-4 * math.sqrt(64 / a.width) * (1 if a.basis == "fourier" else 4)
-        return Recipe(steps, batch, rate, outer_rates=(4, 0.3), kan_gains=(1, 0.3, 0.03))
-    rate = 6e-3 * math.sqrt(256 / a.width) / activation(a.activation, a.omega, a.a, a.b).slope
-    return Recipe(steps, batch, rate, outer_rates=(5, 1))
+    rate, first, last, gains = (
+        _mlp_settings(a) if a.model == "neff-sine" else _kan_settings(a, frames)
+    )
+    last = last if a.head == "linear" else _SOFTMAX_RATE
+    return Recipe(steps, batch, rate, outer_rates=(first / rate, last / rate), gains=gains)
+
+
+def _mlp_settings(a: Architecture) -> tuple[float, float, float, Gains]:
+    """Rates of the hidden, first and last layers. A narrow network starts softly, moves fast."""
+    narrowness = 256 / a.width
+    rate = (9e-3 if "sine" in a.activation else 3e-3) * min(narrowness, 9)
+    rate /= activation(a.activation, a.omega, a.a, a.b).slope
+    gains = min(max(narrowness**-0.5, 0.3), 1), 1, min(1 / narrowness, 1)
+    return rate, rate, min(3e-4 * narrowness**1.6, 0.012), gains
+
+
+def _kan_settings(a: Architecture, frames: int) -> tuple[float, float, float, Gains]:
+    rate = 3e-3 * min((64 / a.width) ** 0.75, 6)
+    if not a.starts_with_series:
+        rate *= 0.6 if a.basis == "fourier" else 2
+        return rate, rate, 0.4 * rate, (0.5, 0.3, 0.03)
+    # The paper's start reaches audio frequencies through three chaotic layers. A first layer that
+    # swings far enough to reach them alone lets the others start gently, and fits far sooner.
+    swing = min(max(_KAN_RADIANS_PER_FRAME * frames / a.pyramid.first, 0.3), 10)
+    return rate, 0.07 * rate * math.sqrt(1024 / a.pyramid.first), 0.4 * rate, (swing, 0.3, 0.03)
 
 
 def from_spectrum(architecture: Architecture, steps: int, span: int) -> Recipe:

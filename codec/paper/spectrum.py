@@ -16,6 +16,7 @@ from neaf.models.field import AmplitudeField
 _MASKING = 0.5  # for listening, the noise power follows this power of the signal's
 _MASKING_RANGE = 1e-5  # and stops following it this far below the segment's loudest band
 _KAN_SWING = 1 / 8  # of a hidden unit, in radians: where its sine is close to a straight line
+_LEAST_WEIGHT = 0.15  # of a sample in a fade; the pursuit would be slow to reach one with less
 _OVERSAMPLING = 3  # of the spectrum in which sinusoids are sought
 
 
@@ -89,7 +90,8 @@ def start_sinusoids(
     """A sine network with one hidden layer. By matching pursuit, each unit becomes the sinusoid
     that removes the most error, through its bias and its weight on the time itself."""
     first, last = (layer.weight for layer in network.layers)
-    weights, times = batch.examples.weights, batch.examples.times
+    times = batch.examples.times
+    weights = batch.examples.weights.clamp(min=_LEAST_WEIGHT) * (batch.windows > 0)
     span, width = len(times), first.shape[1]
     size = 1 << (_OVERSAMPLING * span - 1).bit_length()
     residual = batch.examples.targets.clone()

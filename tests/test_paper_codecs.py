@@ -1,0 +1,264 @@
+"""`fourier-kan` and `neff-sine` as codecs."""
+
+import contextlib
+import re
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from neaf.codec import (
+    BitstreamError,
+    DeviceError,
+    EncodeOptions,
+    FitError,
+    OptionError,
+    TargetError,
+    decode,
+    encode,
+    encode_recording,
+    inspect,
+    open_field,
+)
+from neaf.codec.arrays import array_recording
+from neaf.codec.container import Container
+from neaf.codec.model import load_field
+from neaf.codec.paper import plan, training
+from neaf.spec.architecture import ACTIVATIONS
+from tests.signals import music, snr_db, tone
+
+RATE = 8000
+both_models = pytest.mark.parametrize("model", ["fourier-kan", "neff-sine"])
+
+
+def fast(samples, model, rate=RATE, **options):
+    return encode(samples, rate, model=model, **{"effort": "fast", "device": "cpu", **options})
+
+
+@cache
+def encoded(model):
+    return fast(music(1, RATE), model, bitrate=16, tune="waveform")
+
+
+@pytest.fixture
+def short_chunks(monkeypatch):
+    """Several chunks, each a batch of its own, in a short clip."""
+    monkeypatch.setattr(plan, "_CHUNK_FRAMES", 2048)
+    monkeypatch.setattr("neaf.codec.paper.fit._LOAD_PER_VALUE", 1 << 20)
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    monkeypatch.setitem(plan._LEAST_STEPS, "fast", 60)
+
+
+@both_models
+def test_the_bitrate_is_a_ceiling_that_is_nearly_filled(model):
+    data = encoded(model)
+    assert 0.95 * 2000 < len(data) <= 2000
+    assert snr_db(music(1, RATE), decode(data).samples) > 20
+
+
+@both_models
+def test_the_fit_improves_on_its_start(model, monkeypatch):
+    fitted = fast(music(0.5, RATE), model, bitrate=16, tune="waveform", effort="normal")
+    monkeypatch.setattr(training.Training, "_update", lambda *arguments: None)
+    unfitted = fast(music(0.5, RATE), model, bitrate=16, tune="waveform")
+    assert fitted.report.snr > unfitted.report.snr + 0.3
+
+
+@both_models
+def test_a_fit_repeats_exactly_and_leaves_torchs_generator_alone(model):
+    state = torch.get_rng_state()
+    assert fast(music(1, RATE), model, bitrate=16, tune="waveform") == encoded(model)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@both_models
+@pytest.mark.parametrize("snr", [12, 45])
+def test_an_snr_is_just_reached_across_batches(model, snr, short_chunks):
+    assert snr <= fast(music(0.6, RATE), model, snr=snr).report.snr < snr + 0.5
+
+
+@both_models
+def test_listening_keeps_a_quiet_passage_that_waveform_gives_up(model):
+    audio = np.concatenate([music(0.5, RATE), 0.03 * music(0.5, RATE, seed=1)])
+    heard, plain = (
+        snr_db(audio[5000:], decode(fast(audio, model, bitrate=8, tune=tune)).samples[5000:])
+        for tune in ("listening", "waveform")
+    )
+    assert heard > plain + 2
+
+
+@both_models
+def test_bits_go_where_they_are_needed(model, short_chunks):
+    audio = np.concatenate([np.zeros((6000, 1), "f4"), music(0.25, RATE)])
+    data = fast(audio, model, bitrate=8, tune="waveform")
+    assert len(data) > 900
+    assert not decode(data).samples[:4500].any()
+
+
+@both_models
+def test_joins_do_not_click(model, short_chunks):
+    audio = tone(1, RATE, hz=441)
+    error = np.abs(decode(fast(audio, model, bitrate=24)).samples[:, 0] - audio)
+    assert error.max() < 0.01
+
+
+@both_models
+@settings(max_examples=8)
+@given(
+    frames=st.integers(1, 4) | st.integers(230, 1300), rate=st.sampled_from([100, 8001, 768_000])
+)
+def test_any_length_comes_back(model, frames, rate):
+    audio = 0.3 + tone(frames / RATE, RATE, hz=40)
+    decoded = decode(fast(audio, model, rate)).samples
+    assert decoded.shape == (frames, 1)
+    assert snr_db(audio, decoded) > 6
+
+
+@both_models
+def test_silence_is_silent_and_small(model):
+    data = fast(np.zeros((RATE, 2), "f4"), model)
+    assert not decode(data).samples.any()
+    assert len(data) < 300
+
+
+@both_models
+@pytest.mark.parametrize("scale", [1e-35, 1e14])
+def test_the_level_does_not_matter(model, scale):
+    data = fast(scale * music(1, RATE), model, bitrate=16, tune="waveform")
+    assert data.report.snr == pytest.approx(encoded(model).report.snr, abs=0.7)
+
+
+@both_models
+def test_eight_channels_stay_apart(model):
+    audio = np.hstack([music(0.2, RATE, seed=seed) for seed in range(8)])
+    audio[:, 1], audio[:, 2] = -audio[:, 0], 0
+    decoded = decode(fast(audio, model)).samples
+    assert not decoded[:, 2].any()
+    assert min(snr_db(audio[:, c], decoded[:, c]) for c in (0, 1, 3, 4, 5, 6, 7)) > 12
+
+
+@both_models
+def test_the_least_bitrate_that_a_refusal_names_is_met(model):
+    audio = music(3, 2000)
+    with pytest.raises(TargetError) as refusal:
+        fast(audio, model, 2000, bitrate=0.1)
+    least = float(re.search(r"can is ([\d.]+)", str(refusal.value))[1])
+    assert fast(audio, model, 2000, bitrate=least).report.snr > 0
+
+
+@both_models
+def test_the_field_agrees_with_the_decode_and_interpolates(model):
+    samples = decode(encoded(model)).samples
+    np.testing.assert_allclose(
+        open_field(encoded(model))(np.arange(RATE) / RATE), samples, atol=1e-4
+    )
+    field, resampled = (
+        decode(encoded(model), rate=3 * RATE, render=render).samples
+        for render in ("field", "resample")
+    )
+    assert snr_db(resampled, field) > 25
+
+
+@both_models
+def test_a_resumed_fit_skips_its_finished_chunks(model, short_chunks):
+    recording, saved = array_recording(music(0.75, RATE), RATE, None), {}
+    options = EncodeOptions(model=model, bitrate=16, effort="fast")
+
+    def stop_midway(share):
+        if len(saved) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        encode_recording(recording, options, progress=stop_midway, checkpoints=saved)
+    shares = []
+    resumed = encode_recording(recording, options, progress=shares.append, checkpoints=saved)
+    assert resumed == encode_recording(recording, options)
+    assert shares == sorted(shares)
+    assert not any(0.1 < share < 0.45 for share in shares)
+
+
+@both_models
+def test_running_out_of_memory_shrinks_the_batch(model, monkeypatch):
+    start, loads, enough = training.Training.__init__, [], 1 << 18
+
+    def short_of_memory(self, *arguments):
+        loads.append(arguments[-1])
+        if loads[-1] > enough:
+            raise torch.OutOfMemoryError
+        start(self, *arguments)
+
+    monkeypatch.setattr(training.Training, "__init__", short_of_memory)
+    assert fast(music(0.3, RATE), model).report.snr > 10
+    assert loads == [1 << 20, 1 << 19, 1 << 18]
+    enough = 0
+    with pytest.raises(DeviceError, match="memory"):
+        fast(music(0.3, RATE), model)
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [("neff-sine", f"activation={name}") for name in ACTIVATIONS]
+    + [
+        ("neff-sine", "encoding=rff,sigma=3,head=mu-law"),
+        ("neff-sine", "encoding=identity,head=a-law,segment=0.01"),
+        ("fourier-kan", "harmonics=32:3:2"),
+        ("fourier-kan", "encoding=neff,frequencies=3,harmonics=2:2:2,head=mu-law"),
+        ("fourier-kan", "basis=b-spline,encoding=rff,sigma=2"),
+    ],
+)
+def test_any_network_becomes_a_bitstream(model, text, few_steps):
+    audio = tone(0.02, RATE, hz=50)
+    data = fast(audio, model, architecture=f"width=8,depth=2,{text}")
+    assert snr_db(audio, decode(data).samples) > 2
+    assert sum(layer.shape[:2] in ((8, 8), (16, 8)) for layer in inspect(data).layers) >= 1
+
+
+@pytest.mark.parametrize("goal", [{"bitrate": 48}, {"snr": 12}])
+def test_a_chosen_network_meets_a_bitrate_or_an_snr(goal):
+    data = fast(music(0.25, RATE), "neff-sine", architecture="width=12,depth=2", **goal)
+    assert data.report.snr >= goal.get("snr", 12)
+    assert data.report.bitrate <= goal.get("bitrate", 128)
+
+
+def test_a_network_that_learns_nothing_is_an_error(few_steps):
+    noise = np.random.default_rng(0).normal(0, 0.1, 4000)
+    with pytest.raises(FitError, match="no nearer"):
+        fast(noise, "neff-sine", architecture="width=1,depth=1,encoding=identity,segment=1")
+
+
+def test_the_size_limit_counts_every_channel():
+    with pytest.raises(OptionError, match="the limit is"):
+        fast(np.ones((9, 8)), "neff-sine", architecture="width=1024,depth=1,head=mu-law")
+
+
+@both_models
+@settings(max_examples=60)
+@given(
+    edits=st.lists(st.tuples(st.integers(0, 60), st.integers(0, 255)), min_size=1, max_size=3),
+    in_weights=st.booleans(),
+)
+def test_forged_data_is_refused_or_renders(model, edits, in_weights):
+    container = Container(encoded(model))
+    header = container.header
+    weights, payload = bytearray(container.weights), bytearray(container.payload(0))
+    target = weights if in_weights else payload
+    for place, byte in edits:
+        target[place % len(target)] = byte
+    with contextlib.suppress(BitstreamError):
+        field = load_field(model, header.source, bytes(weights), header.chunk_frames)
+        samples = field.render(0, bytes(payload))
+        assert samples.shape == (RATE + 2 * field.spill_frames, 1)
+        assert np.isfinite(samples).all()
+
+
+@pytest.mark.gpu
+@both_models
+def test_a_cuda_fit_is_as_good_as_the_cpus(model):
+    data = fast(music(1, RATE), model, bitrate=16, tune="waveform", device="cuda")
+    assert data.report.snr == pytest.approx(encoded(model).report.snr, abs=1)

@@ -1,0 +1,109 @@
+"""The one fitting loop, its optimiser and its recipes."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from neaf.codec.paper import recipes
+from neaf.codec.paper.network import build, draw_cycles, initialise
+from neaf.codec.paper.soap import Soap
+from neaf.codec.paper.training import Examples, Training
+from neaf.spec.architecture import Architecture
+from tests.signals import music, snr_db
+
+FRAMES = 1024
+SMALL = Architecture.parse("neff-sine", "width=16,depth=2,frequencies=7")
+
+
+def training(shape, recipe, segments=1, device="cpu", load=1 << 20):
+    generator = torch.Generator().manual_seed(0)
+    network = build(shape, draw_cycles(shape), segments, 1)
+    initialise(network, shape, recipe.gains, generator)
+    audio = torch.tensor(music(1)[: segments * FRAMES], device=device).view(segments, 1, FRAMES)
+    times = torch.linspace(-1, 1, FRAMES, dtype=torch.float64, device=device)
+    examples = Examples(times, audio, torch.ones_like(audio))
+    return Training(network.to(device), examples, recipe, generator, load)
+
+
+def snrs(fit):
+    list(fit.run())
+    outputs = fit.network(fit.examples.times).detach().cpu()
+    return [
+        snr_db(x.numpy(), y.numpy())
+        for x, y in zip(fit.examples.targets.cpu(), outputs, strict=True)
+    ]
+
+
+def test_without_rotation_soap_is_torchs_adam():
+    gradients = torch.randn(30, 2, 3, 4, generator=torch.Generator().manual_seed(0))
+    ours, theirs = torch.zeros(2, 3, 4), torch.zeros(2, 3, 4)
+    soap, adam = Soap(ours, (0.9, 0.999), rotate=False), torch.optim.Adam([theirs], 0.1, eps=1e-15)
+    for gradient in gradients:
+        ours -= 0.1 * soap.direction(gradient)
+        theirs.grad = gradient
+        adam.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_soap_keeps_segments_apart():
+    gradients = torch.randn(45, 2, 5, 5, generator=torch.Generator().manual_seed(0))
+    together, alone = (Soap(like, (0.9, 0.99), True) for like in (gradients[0], gradients[0, :1]))
+    for gradient in gradients:
+        expected = alone.direction(gradient[:1])
+        torch.testing.assert_close(together.direction(gradient)[:1], expected, atol=1e-2, rtol=0)
+
+
+def test_the_tuned_recipe_beats_adam_and_the_papers_recipe_in_the_same_steps():
+    tuned = recipes.tuned(SMALL, 250, 256, FRAMES)
+    rivals = replace(tuned, rotate=False), recipes.published(250)
+    assert snrs(training(SMALL, tuned))[0] > max(snrs(training(SMALL, r))[0] for r in rivals)
+
+
+def test_the_papers_rate_falls_along_a_cosine_to_a_hundredth():
+    recipe = recipes.published(1000)
+    rates = [recipe.rate_at(step) for step in (1, 501, 1000)]
+    assert rates == pytest.approx([1e-4, 5.05e-5, 1e-6], rel=1e-3)
+
+
+@pytest.mark.parametrize("damage", [float("nan"), 100.0])
+def test_a_segment_that_diverges_recovers_and_leaves_the_others_alone(damage):
+    fit = training(SMALL, recipes.tuned(SMALL, 250, 256, FRAMES), segments=2)
+    for _ in fit.run():
+        if fit.step == 110:
+            for parameter in fit.parameters:
+                parameter.data[0] *= damage
+    assert fit.caution[0] < 1 == fit.caution[1]
+    outputs = fit.network(fit.examples.times).detach()
+    assert snr_db(fit.examples.targets[0].numpy(), outputs[0].numpy()) > 15
+
+
+def test_a_smaller_load_only_splits_the_work():
+    recipe = recipes.published(5)
+    whole, split = (snrs(training(SMALL, recipe, load=load)) for load in (1 << 20, 1 << 13))
+    assert whole == pytest.approx(split, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [
+        ("neff-sine", "head=mu-law"),
+        ("neff-sine", "encoding=rff,activation=incode-sine"),
+        ("neff-sine", "encoding=identity,activation=gabor-wavelet"),
+        ("fourier-kan", "harmonics=8:2:2"),
+        ("fourier-kan", "encoding=neff,basis=b-spline"),
+    ],
+)
+def test_the_loop_stays_on_its_device_and_reads_nothing_back(model, text):
+    """On the meta device, a stray CPU tensor or any reading of a value raises."""
+    shape = Architecture.parse(model, f"width=4,depth=1,{text}")
+    fit = training(shape, recipes.tuned(shape, 25, 256, FRAMES), segments=2, device="meta")
+    assert list(fit.run())[-1] == 1
+    assert fit.loss.is_meta
+
+
+@pytest.mark.gpu
+def test_cuda_fits_as_well_as_the_cpu():
+    recipe = recipes.tuned(SMALL, 250, 256, FRAMES)
+    on_cpu, on_cuda = (snrs(training(SMALL, recipe, device=device)) for device in ("cpu", "cuda"))
+    assert on_cuda == pytest.approx(on_cpu, abs=3)
