@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from neaf.cli import decode, encode, info, service
+from neaf.cli import bench, decode, encode, info, service
 from neaf.cli.terminal import FAILURES, Notes, describe, say
 
 _EXTRAS = {"serve": "server", "worker": "server", "demo": "server", "bench": "bench"}
@@ -23,6 +23,7 @@ app.command()(encode.encode)
 app.command()(decode.decode)
 app.command()(info.info)
 service.register(app)
+app.add_typer(bench.app, name="bench")
 
 
 @app.callback(invoke_without_command=True)

@@ -1,0 +1,52 @@
+# `make serve`, `make demo` and `make test` each set up what they need in .venv.
+
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+
+VENV := .venv
+BIN := $(VENV)/bin
+PACKAGES := spec models codec server client cli bench
+
+.PHONY: serve demo test lint kernels services FORCE
+
+serve: $(VENV)/with-server $(VENV)/kernel-stamp
+	$(BIN)/neaf serve $(ARGS)
+
+demo: $(VENV)/with-server $(VENV)/kernel-stamp
+	$(BIN)/neaf demo
+
+test: $(VENV)/with-dev
+	$(MAKE) --no-print-directory -j3 lint kernels services
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10 $(ARGS)
+
+lint: $(VENV)/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+# Compiled once here, and not by each test process at the same time.
+kernels: $(VENV)/with-dev $(VENV)/kernel-stamp
+	$(BIN)/python -c 'from neaf.codec import warm_up; warm_up()'
+
+services:
+	.ci/install-services
+
+$(VENV)/with-torch:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet $(TORCH)
+	touch $@
+
+# A strict editable install links each file, so it is repeated when the list of files changes.
+$(VENV)/with-server $(VENV)/with-dev: $(VENV)/with-%: pyproject.toml $(VENV)/file-list
+	$(BIN)/pip install --quiet --editable '.[$*]' --config-settings editable_mode=strict
+	touch $@
+
+$(VENV)/file-list: FORCE | $(VENV)/with-torch
+	@find $(PACKAGES) -name __pycache__ -prune -o -type f -print | sort > $@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
+# numba's cache misses a change to a kernel that another file's kernel calls.
+$(VENV)/kernel-stamp: $(shell find codec -name '*.py') | $(VENV)/with-torch
+	@find . -name $(VENV) -prune -o -name '*.nb[ci]' -exec rm {} +
+	@touch $@
