@@ -8,7 +8,7 @@ import torch
 from scipy.interpolate import BSpline
 
 from neaf.codec.paper.fast_sine import FastSine
-from neaf.codec.paper.network import build, draw_cycles, initialise
+from neaf.codec.paper.network import Gains, build, draw_cycles, initialise
 from neaf.models import heads
 from neaf.models.activations import activation
 from neaf.models.encodings import Identity, Neff, Rff
@@ -49,7 +49,7 @@ def close(found, expected, tolerance=1e-5):
 def network(model, text, channels=1):
     shape = Architecture.parse(model, text)
     result = build(shape, draw_cycles(shape), 1, channels)
-    initialise(result, shape, (1, 1, 1), torch.Generator().manual_seed(0))
+    initialise(result, shape, Gains(), torch.Generator().manual_seed(0))
     return result
 
 

@@ -23,7 +23,6 @@ _SPOKEN_TABLES = "heads", "super-resolution"
 _LEAST_SPOKEN_S = 0.3  # PESQ needs a quarter of a second
 _LEAST_FRAMES = 2048
 _FULL_SIZE_BATCH = 2048
-_TOP_NEFF_HZ = 1200
 
 
 @dataclass(frozen=True)
@@ -73,9 +72,6 @@ def design(cell: Cell, budget: Budget, epochs: int | None) -> Experiment:
         known = FULL_SIZE_EPOCHS[cell.model]
         name = next((name for name in known if name in clip.name.lower()), "bach")
         budget = Budget(1, known[name], tuned=True)
-        if shape.encoding == "neff":  # the paper's table 4 shows that its 12 are too few
-            cycles = _TOP_NEFF_HZ * len(clip.samples) / clip.rate
-            shape = replace(shape, frequencies=max(round(math.log2(cycles)) + 1, 1))
     share = min(max(budget.share, least / len(clip.samples)), 1)
     shape = replace(shape, width=max(1, round(shape.width * math.sqrt(share))))
     frames = _loudest(clip.samples, round(share * len(clip.samples)))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from neaf.codec.paper.batch import Batch
-from neaf.codec.paper.network import evaluate, values_per_sample
+from neaf.codec.paper.network import evaluate, piece_length
 from neaf.codec.paper.spectrum import Tolerance
 from neaf.codec.paper.syntax import LEVELS_PER_OCTAVE, MAX_VALUE, step_sizes
 from neaf.models.field import AmplitudeField
@@ -65,7 +65,7 @@ class Grid:
         chosen = torch.randperm(count, generator=generator)[:_PROBES].to(examples.times.device)
         signs = torch.randint(2, (examples.targets.shape[1], len(chosen)), generator=generator)
         probes = self.batch.windows[..., chosen] * (2 * signs.to(chosen) - 1)
-        piece = max(1, self.load // values_per_sample(self.network))
+        piece = piece_length(self.network, self.load)
         parts = [
             self._sensitivities(examples.times[indices], probe)
             for indices, probe in zip(chosen.split(piece), probes.split(piece, 2), strict=True)

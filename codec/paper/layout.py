@@ -22,7 +22,7 @@ from neaf.spec.errors import BitstreamError, OptionError
 MAX_HOP = 1 << 21
 MAX_CHUNK_SEGMENTS = 1 << 10
 MAX_CHUNK_WEIGHTS = 1 << 22
-_HEAD = struct.Struct("<IHBB")  # hop, overlap, periodic, length of the architecture's text
+_HEAD = struct.Struct("<IHBH")  # hop, overlap, periodic, length of the architecture's text
 _SHAPE_COLUMNS = {"incode-sine": 4, "gabor-wavelet": 2}
 
 Floats = NDArray[np.float64]

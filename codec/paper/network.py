@@ -1,6 +1,7 @@
 """From an `Architecture` to its torch modules."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,8 +17,18 @@ from neaf.models.initialisation import initialise_kan, initialise_linear, usual_
 from neaf.models.layers import FourierLayer, Layer, SeriesLayer, SplineLayer
 from neaf.spec.architecture import CLASSES, Architecture
 
-Gains = tuple[float, float, float]  # of the first, the hidden and the last layers
 Cycles = NDArray[np.float32]  # the frequencies of a random Fourier encoding; otherwise empty
+
+_TABLE_LOADS = 8  # a piece may be this many loads, so as to share one table of a Fourier series
+
+
+class Gains(NamedTuple):
+    """What multiplies the papers' first weights."""
+
+    first: float = 1.0
+    hidden: float = 1.0
+    last: float = 1.0
+    top_octave: float = 1.0  # the first layer's weights on NeFF's highest frequency
 
 
 def load_of(device: str) -> int:
@@ -63,15 +74,22 @@ def initialise(
         else:
             initialise_kan(layer, generator)
         layer.weight.data *= gains[(index > 0) + (index == a.depth)]
+    if a.model == "neff-sine" and a.encoding == "neff":
+        top = a.frequency_count
+        network.layers[0].weight.data[..., 1 + top :: top] *= gains.top_octave
 
 
-def values_per_sample(network: AmplitudeField) -> int:
-    """Roughly how many activations one sample makes, over all segments."""
-    return sum(
-        len(layer.weight)
-        * (layer.outputs * 8 if isinstance(layer, SeriesLayer) else sum(layer.weight.shape[1:]))
+def piece_length(network: AmplitudeField, load: int) -> int:
+    """How many samples make about `load` activations, over all segments."""
+    first = network.layers[0]
+    values = sum(
+        layer.outputs * 8 if isinstance(layer, SeriesLayer) else sum(layer.weight.shape[1:])
         for layer in network.layers
     )
+    length = max(1, load // (values * len(first.weight)))
+    if isinstance(first, SeriesLayer):  # each piece pays for the table anew
+        return min(max(length, first.entries), _TABLE_LOADS * length)
+    return length
 
 
 @torch.no_grad()
@@ -80,7 +98,7 @@ def evaluate(
 ) -> Tensor:
     """The network's amplitudes, with about `load` activations in memory at a time."""
     pieces = []
-    for piece in times.split(max(1, load // values_per_sample(network))):
+    for piece in times.split(piece_length(network, load)):
         pieces.append(network(piece))
         tick()
     return torch.cat(pieces, 2)

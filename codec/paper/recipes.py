@@ -9,6 +9,8 @@ from neaf.spec.architecture import Architecture
 
 _SOFTMAX_RATE = 0.04  # of the last layer, whose scores have far to go
 _KAN_RADIANS_PER_FRAME = 0.018  # about how fast the first layer's outputs move at the start
+_NEFF_PERIOD = 40  # frames: a highest frequency slower than this starts with larger weights
+_MOST_TOP_GAIN = 8
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Recipe:
     cosine: bool = False  # otherwise the rate falls in a straight line
     back_off: bool = True
     focus: float = 0.5  # samples are drawn in proportion to this power of the local squared error
-    gains: Gains = (1.0, 1.0, 1.0)
+    gains: Gains = Gains()  # noqa: RUF009, as it is immutable
 
     def rate_at(self, step: int) -> float:
         share = (step - 1) / self.steps
@@ -49,19 +51,22 @@ def published(steps: int, batch: int = 16_384) -> Recipe:
 def tuned(architecture: Architecture, steps: int, batch: int, frames: int) -> Recipe:
     """SOAP on small batches, from random first weights. `frames` fill the times from -1 to 1."""
     a = architecture
-    rate, first, last, gains = (
-        _mlp_settings(a) if a.model == "neff-sine" else _kan_settings(a, frames)
-    )
+    settings = _mlp_settings if a.model == "neff-sine" else _kan_settings
+    rate, first, last, gains = settings(a, frames)
     last = last if a.head == "linear" else _SOFTMAX_RATE
     return Recipe(steps, batch, rate, outer_rates=(first / rate, last / rate), gains=gains)
 
 
-def _mlp_settings(a: Architecture) -> tuple[float, float, float, Gains]:
+def _mlp_settings(a: Architecture, frames: int) -> tuple[float, float, float, Gains]:
     """Rates of the hidden, first and last layers. A narrow network starts softly, moves fast."""
     narrowness = 256 / a.width
     rate = (9e-3 if "sine" in a.activation else 3e-3) * min(narrowness, 9)
     rate /= activation(a.activation, a.omega, a.a, a.b).slope
-    gains = min(max(narrowness**-0.5, 0.3), 1), 1, min(1 / narrowness, 1)
+    gains = Gains(min(max(narrowness**-0.5, 0.3), 1), 1, min(1 / narrowness, 1))
+    if "sine" in a.activation and a.encoding == "neff":
+        # Where NeFF stops below the audio's frequencies, a wider swing makes their harmonics.
+        period = frames / 2 ** (a.frequency_count - 1)
+        gains = gains._replace(top_octave=min(max(period / _NEFF_PERIOD, 1), _MOST_TOP_GAIN))
     return rate, rate, min(3e-4 * narrowness**1.6, 0.012), gains
 
 
@@ -69,11 +74,12 @@ def _kan_settings(a: Architecture, frames: int) -> tuple[float, float, float, Ga
     rate = 3e-3 * min((64 / a.width) ** 0.75, 6)
     if not a.starts_with_series:
         rate *= 0.6 if a.basis == "fourier" else 2
-        return rate, rate, 0.4 * rate, (0.5, 0.3, 0.03)
+        return rate, rate, 0.4 * rate, Gains(0.5, 0.3, 0.03)
     # The paper's start reaches audio frequencies through three chaotic layers. A first layer that
     # swings far enough to reach them alone lets the others start gently, and fits far sooner.
     swing = min(max(_KAN_RADIANS_PER_FRAME * frames / a.pyramid.first, 0.3), 10)
-    return rate, 0.07 * rate * math.sqrt(1024 / a.pyramid.first), 0.4 * rate, (swing, 0.3, 0.03)
+    first = 0.07 * rate * math.sqrt(1024 / a.pyramid.first)
+    return rate, first, 0.4 * rate, Gains(swing, 0.3, 0.03)
 
 
 def from_spectrum(architecture: Architecture, steps: int, span: int) -> Recipe:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neaf.codec.paper.network import values_per_sample
+from neaf.codec.paper.network import piece_length
 from neaf.codec.paper.recipes import Recipe
 from neaf.codec.paper.soap import Soap
 from neaf.models.field import AmplitudeField
@@ -82,7 +82,7 @@ class Training:
         self.parameters = list(network.parameters())
         self.optimisers = [Soap(p.detach(), recipe.betas, recipe.rotate) for p in self.parameters]
         self.sampler = _Sampler(examples.times, recipe, generator)
-        self.piece = max(1, load // values_per_sample(network))
+        self.piece = piece_length(network, load)
         self.caution = examples.targets.new_ones(len(examples.targets), 1, 1)
         self.loss = torch.full_like(self.caution, math.inf)  # each segment's, at the last review
         self.best_loss = self.loss.clone()

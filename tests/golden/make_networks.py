@@ -1,0 +1,75 @@
+"""The golden bitstreams of `fourier-kan` and `neff-sine`: `python -m tests.golden.make_networks`.
+
+It only adds what is missing. A vector that has to be made anew means that the format has changed.
+"""
+
+from dataclasses import astuple
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from neaf.codec import decode, encode
+from neaf.codec.container import Container
+from neaf.codec.paper import plan, syntax
+from neaf.codec.paper.layout import Layout
+from neaf.spec.architecture import ACTIVATIONS
+from tests.signals import music, tone
+
+FOLDER = Path(__file__).parent / "networks"
+EXPECTED = FOLDER / "expected.npz"
+RATE = 4000
+
+
+def gappy_stereo():
+    """Two chunks, with a silent segment and a channel that falls silent."""
+    audio = music(0.6, RATE, channels=2)
+    audio[700:1300], audio[1900:, 1] = 0, 0
+    return audio
+
+
+def chosen(model, text, channels=1):
+    audio = np.stack([tone(0.04, RATE, hz=50 + 20 * c) for c in range(channels)], 1)
+    return audio, {"model": model, "architecture": f"width=6,depth=2,segment=0.02,{text}"}
+
+
+VECTORS = {
+    "fourier-kan": (gappy_stereo(), {"model": "fourier-kan", "bitrate": 16}),
+    "fourier-kan-one-segment": (music(0.05, RATE), {"model": "fourier-kan", "snr": 70}),
+    "neff-sine": (gappy_stereo(), {"model": "neff-sine", "bitrate": 16}),
+    "kan-series": chosen("fourier-kan", "harmonics=8:3:2"),
+    "kan-neff-mu-law": chosen(
+        "fourier-kan", "encoding=neff,frequencies=2,harmonics=2:2:1,head=mu-law"
+    ),
+    "kan-b-spline-rff": chosen("fourier-kan", "basis=b-spline,encoding=rff,frequencies=4,sigma=1"),
+    "siren-a-law": chosen("neff-sine", "encoding=identity,first_omega=9,omega=4,head=a-law", 2),
+    "given-a-and-b": chosen("neff-sine", "activation=super-gaussian,a=0.8,b=1.5"),
+    **{f"activation-{name}": chosen("neff-sine", f"activation={name}") for name in ACTIVATIONS},
+}
+
+
+def symbols_of(data):
+    """Every integer that the chunks hold, in one row."""
+    container = Container(data)
+    header = container.header
+    layout = Layout.read(header.model, header.source, container.weights, header.chunk_frames)
+    chunks = [syntax.read(layout, i, container.payload(i)) for i in range(header.chunk_count)]
+    return np.concatenate([array.ravel() for chunk in chunks for array in astuple(chunk)])
+
+
+def main():
+    FOLDER.mkdir(exist_ok=True)
+    expected = dict(np.load(EXPECTED)) if EXPECTED.exists() else {}
+    for name, (audio, options) in VECTORS.items():
+        if not (path := FOLDER / f"{name}.safetensors").exists():
+            with patch.object(plan, "_CHUNK_FRAMES", 1200):
+                data = encode(audio, RATE, device="cpu", effort="fast", **options)
+            path.write_bytes(data)
+            expected[f"{name}.symbols"] = symbols_of(data).astype("i4")
+            expected[f"{name}.audio"] = decode(data).samples
+            print(f"{name}: {len(data)} bytes, {data.report.snr:.1f} dB")
+    np.savez_compressed(EXPECTED, **expected)
+
+
+if __name__ == "__main__":
+    main()
