@@ -31,6 +31,7 @@ MAX_TRIES = 4
 
 _PUBLISH_EVERY_S = 0.4  # also how soon a cancel is noticed
 _ETA_WINDOW = 75  # publications that the speed is averaged over
+_OVERRUN = 1.5  # times its lane's limit that a job may take before it has to make way
 _STORAGE_PATIENCE_S = 3600
 
 
@@ -59,7 +60,7 @@ class Attempt:
         self._lane = record.status.queue_name or ""
         self._state = workshop.jobs.progress(record)
         self._state.device, self._state.eta_s = workshop.device, None
-        self._published_s = 0.0
+        self._began_s, self._published_s = time.monotonic(), 0.0
         self._history: deque[tuple[float, float]] = deque(maxlen=_ETA_WINDOW)
         self._estimate_s = 0.0
 
@@ -111,10 +112,9 @@ class Attempt:
     def _encode(self) -> Result:
         ticket, blobs = self._ticket, self._workshop.blobs
         options = EncodeOptions.of(**ticket.options)
-        began_s = time.monotonic()
 
         def reading() -> None:
-            self._leave_for(lane_for(time.monotonic() - began_s))
+            self._leave_for(lane_for((time.monotonic() - self._began_s) / _OVERRUN))
             self._tick()
 
         with (
@@ -149,7 +149,7 @@ class Attempt:
                 f"{self._ticket.max_fit_s:g}; use a faster model, less effort or a shorter clip"
             )
         self._leave_for(lane_for(seconds))
-        self._estimate_s = self._state.eta_s = seconds
+        self._estimate_s = self._state.eta_s = round(seconds, 1)
         if seconds > _PUBLISH_EVERY_S:
             self._publish()
 
@@ -163,6 +163,9 @@ class Attempt:
             measured = now - then > 2 and share > earlier
             whole_s = (now - then) / (share - earlier) if measured else self._estimate_s
             self._state.eta_s = round(max(1 - share, 0) * whole_s, 1)
+            # Estimates can be far out. Moving repeats some work, so only a gross overrun does.
+            if min(now - self._began_s, self._state.eta_s) > _OVERRUN * LANES[self._lane]:
+                self._leave_for(lane_for(self._state.eta_s))
         self._tick()
 
     def _forgive(self) -> None:

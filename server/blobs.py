@@ -98,8 +98,11 @@ def open_blobs(settings: Settings) -> Blobs:
     try:
         store = S3Store.from_url(
             url,
-            # The default caps a whole transfer at 30 s, which a large upload outlasts.
-            client_options={"timeout": timedelta(hours=6), "read_timeout": timedelta(seconds=60)},
+            client_options={
+                "timeout": timedelta(hours=6),  # the default, 30 s, is too short for a large upload
+                "read_timeout": timedelta(seconds=60),
+                "allow_http": True,  # matters only if AWS_ENDPOINT_URL itself says http
+            },
             # Fail soon: the API answers 503 and the worker has its own, cancellable, retries.
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=5)},
         )

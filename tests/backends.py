@@ -86,7 +86,6 @@ class S3:
         self.env = self._keys | {
             "NEAF_BLOB_URL": f"s3://{_BUCKET}/test",
             "AWS_ENDPOINT_URL": endpoint,
-            "AWS_ALLOW_HTTP": "true",
         }
         self._store = S3Store(
             _BUCKET,

@@ -1,6 +1,7 @@
 """Lets a recording's title stage a fault in a real worker. Tests put this folder on PYTHONPATH.
 
 hold FILE    pause in mid-fit, after two checkpoints if `artist` is set, for as long as FILE exists
+crawl FILE   take an hour, whatever the estimate said
 poison FILE  kill the worker
 bug FILE     raise an exception that nobody expects
 
@@ -21,11 +22,11 @@ def install():
 
     def faulty(recording, options, *, device, progress, checkpoints):
         fault, _, name = recording.source.tags.get("title", "").partition(" ")
-        if fault not in ("hold", "poison", "bug"):
+        if fault not in ("hold", "crawl", "poison", "bug"):
             return encode_recording(
                 recording, options, device=device, progress=progress, checkpoints=checkpoints
             )
-        events = []
+        events, began = [], time.monotonic()
 
         def note(event):
             events.append(event)
@@ -44,8 +45,9 @@ def install():
                 note("saved")
 
         def hold(share):
-            progress(share)
             due = events.count("saved") > 1 if "artist" in recording.source.tags else share > 0
+            if due:  # earlier shares would make the pause look like a slow fit
+                progress(share)
             if due and "held" not in events:
                 note("held")
                 while Path(name).exists():
@@ -53,6 +55,9 @@ def install():
                     progress(share)
 
         note("began")
+        while fault == "crawl":
+            time.sleep(0.05)
+            progress((time.monotonic() - began) / 3600)
         if fault == "poison":
             os.kill(os.getpid(), signal.SIGKILL)
         if fault == "bug":

@@ -12,7 +12,7 @@ from neaf import codec
 from neaf.bench.launch import Server, wait_for
 from neaf.client import Client, JobCrashedError
 from neaf.server.attempt import MAX_TRIES
-from tests.service import WITH_FAULTS, Fault, assert_problem, clip, stored
+from tests.service import SLOW, WITH_FAULTS, Fault, assert_problem, clip, stored
 from tests.signals import snr_db
 
 
@@ -92,15 +92,14 @@ def test_a_long_job_resumes_from_its_finished_chunks(client, tmp_path):
 
 
 def test_a_job_that_kills_every_worker_fails_alone(server, client, tmp_path):
-    # Large enough for another lane than the poison's, so that both die together.
-    neighbour = Fault("hold", tmp_path, 30)
-    innocent = client.submit(neighbour.wav, model="neff-sine", effort="normal", bitrate=8)
+    neighbour = Fault("hold", tmp_path, 60)
+    innocent = client.submit(neighbour.wav, **SLOW)  # in another lane, so both die together
     neighbour.held()
     poison = Fault("poison", tmp_path)
     guilty, behind = client.submit(poison.wav), client.submit(clip())
     assert client.wait(behind, timeout=600).state == "succeeded"
-    wait_for(lambda: neighbour.pids("began")[2:], "the neighbour's third try", 600)
-    assert client.job(innocent).state == "running"
+    assert len(neighbour.pids("began")) > 1
+    assert not client.job(innocent).ended
     client.cancel(innocent)
     with pytest.raises(JobCrashedError, match=f"{MAX_TRIES} times"):
         client.result(guilty)

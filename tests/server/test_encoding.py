@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from neaf import codec
 from neaf.bench.launch import wait_for
 from neaf.client import Client
-from tests.service import RATE, Fault, assert_problem, clip, stored, wav_of
+from tests.service import RATE, SLOW, Fault, assert_problem, clip, stored, wav_of
 from tests.signals import music, snr_db
 
 ASYNC = {"Prefer": "respond-async"}
@@ -229,13 +229,22 @@ def test_a_client_that_stops_waiting_stops_its_fit(server, client, hold):
 
 
 def test_a_long_fit_announces_its_time_and_does_not_hold_up_a_short_one(client):
-    long = client.submit(clip(30), model="fourier-kan", effort="best")
+    long = client.submit(clip(60), **SLOW)
     try:
         assert wait_for(lambda: client.job(long).eta_s, "an estimate") > 10
         assert client.encode(clip()).report.snr > 5
         assert client.job(long).state == "running"
     finally:
         client.cancel(long)
+
+
+def test_a_fit_that_outlasts_its_estimate_makes_way(client, tmp_path):
+    crawling = client.submit(Fault("crawl", tmp_path).wav)
+    try:
+        assert client.wait(client.submit(clip()), timeout=180).state == "succeeded"
+        assert wait_for(lambda: (client.job(crawling).eta_s or 0) > 3000, "a measured estimate")
+    finally:
+        client.cancel(crawling)
 
 
 def test_a_bug_in_the_worker_fails_one_job_and_leaks_nothing(http, tmp_path):

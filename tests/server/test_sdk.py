@@ -43,7 +43,7 @@ def pipe_of(content):
     reading, writing = os.pipe()
     os.write(writing, content)
     os.close(writing)
-    return open(reading, "rb")
+    return os.fdopen(reading, "rb")
 
 
 @contextmanager

@@ -1,0 +1,249 @@
+"""The page, in real Chromium. Set SCREENSHOTS to a folder to keep a picture of each state."""
+
+import io
+import os
+import re
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+import soundfile
+from playwright.sync_api import expect, sync_playwright
+
+from neaf import codec
+from neaf.bench.launch import Server, wait_for
+from neaf.bench.melody import melody
+from tests.service import clip, program, wav_of
+
+HOSTILE = '<img src=x onerror="window.hacked=1">&amp;'
+PATIENCE_MS = 40_000
+
+# Stands between the page and the speakers, and keeps every sample that passes.
+EAVESDROP = """
+const connect = AudioNode.prototype.connect;
+window.heard = [];
+AudioNode.prototype.connect = function (target) {
+  if (!(target instanceof AudioDestinationNode)) return connect.call(this, target);
+  if (!window.tap) {
+    window.tap = this.context.createScriptProcessor(16384, 1, 1);
+    tap.onaudioprocess = (event) => heard.push(...event.inputBuffer.getChannelData(0));
+    connect.call(tap, target);
+  }
+  return connect.call(this, tap);
+};
+"""
+
+DROP = """([bytes, name]) => {
+  const dataTransfer = new DataTransfer();
+  dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+  document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+}"""
+
+BRIGHTNESS = """(canvas) => {
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  const rows = Array(canvas.height).fill(0);
+  for (let i = 0; i < data.length; i += 4) rows[(i / 4 / canvas.width) | 0] += data[i] + data[i + 1];
+  return rows.map((sum) => sum / canvas.width);
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    flags = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+    flags += ["--disable-gpu", "--disable-quic", "--autoplay-policy=no-user-gesture-required"]
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=PATIENCE_MS)
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+
+
+@pytest.fixture
+def page(browser, server):
+    context = browser.new_context(viewport={"width": 1280, "height": 960})
+    context.set_default_timeout(PATIENCE_MS)
+    tab, faults = context.new_page(), []
+    tab.on("pageerror", faults.append)
+    tab.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    tab.on("request", lambda sent: "//127.0.0.1:" in sent.url or faults.append(sent.url))
+    tab.add_init_script(EAVESDROP)
+    tab.goto(server.url)
+    expect(tab.locator("#workers")).to_contain_text("1 worker")
+    yield tab
+    context.close()
+    assert not faults
+
+
+def keep_picture(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
+
+
+def choose(page, content, name="clip.wav"):
+    page.set_input_files("#file", {"name": name, "mimeType": "text/html", "buffer": content})
+    expect(page.locator("#file-name")).to_have_text(name)
+
+
+def encode(page, content, name="clip.wav", bitrate="", tune="Listening"):
+    choose(page, content, name)
+    page.get_by_label("Bitrate").fill(str(bitrate))
+    page.get_by_label(tune).check()
+    page.get_by_role("button", name="Encode").click()
+    expect(page.locator("#title")).to_have_text(name)
+
+
+def download(page, what):
+    with page.expect_download() as started:
+        page.get_by_role("button", name=f"Download {what}").click()
+    return started.value.suggested_filename, Path(started.value.path()).read_bytes()
+
+
+def brightness(page, view):
+    """Of each row of a spectrogram, from the top."""
+    return np.array(page.locator(f"#{view} canvas").evaluate(BRIGHTNESS))
+
+
+def test_a_file_is_encoded_compared_and_downloaded(page):
+    keep_picture(page, "empty")
+    encode(page, wav_of(melody(6, 44_100), 44_100, title="Bells"), "Bells in the rain.wav", 32)
+    name, data = download(page, "bitstream")
+    info = codec.inspect(data)
+    assert (name, info.duration) == ("Bells in the rain.safetensors", 6)
+    for figure in f"{len(data) / 1000:.1f} kB", f"{info.bitrate:.1f} kbit/s", " dB":
+        expect(page.locator("#figures")).to_contain_text(figure)
+    original, decoded, difference = (
+        brightness(page, view) for view in ("original", "decoded", "difference")
+    )
+    loud = original.argmax()
+    assert decoded[loud] == pytest.approx(original[loud], rel=0.1)
+    assert difference[loud] < 0.8 * original[loud]
+    page.locator("#decoded").click()
+    expect(page.locator("#clock")).to_have_text(re.compile(r"0:0(2\.9|3\.0) / 0:06\.0"))
+    keep_picture(page, "result")
+    page.emulate_media(color_scheme="dark")
+    keep_picture(page, "result-dark")
+
+    page.get_by_label("Output rate").fill("12345")
+    page.get_by_label("Format").select_option("flac")
+    name, flac = download(page, "audio")
+    found = soundfile.info(io.BytesIO(flac))
+    assert (found.format, found.samplerate, found.frames) == ("FLAC", 12_345, 6 * 12_345)
+    assert name == "Bells in the rain-decoded.flac"
+    page.get_by_label("Output rate").fill("99999")
+    page.get_by_role("button", name="Download audio").click()
+    expect(page.locator("#output-error")).to_contain_text("cannot hold 99999 Hz")
+
+
+def test_switching_sides_has_no_gap_and_keeps_the_place(page):
+    # A hum that survives the coding, under a hiss that does not: the hiss tells the sides apart.
+    rate, hz = 48_000, 100
+    time = np.arange(20 * rate) / rate
+    hiss = np.random.default_rng(0).normal(0, 0.003, len(time))
+    encode(page, wav_of(0.5 * np.sin(2 * np.pi * hz * time) + hiss, rate), "hum", 4, "Waveform")
+    page.get_by_role("button", name="Play").click()
+    for side in "Original", "Decoded", None:
+        enough = page.evaluate("heard.length") + 40_000
+        wait_for(lambda: page.evaluate("heard.length") > enough, "playback")  # noqa: B023
+        if side:
+            page.get_by_label(side, exact=True).check()
+    page.get_by_role("button", name="Pause").click()
+    heard = np.array(page.evaluate("heard"))
+    period = round(page.evaluate("tap.context.sampleRate") / hz)
+    heard = heard[np.flatnonzero(heard)[0] + 10 * period : np.flatnonzero(heard)[-1]]
+    cycles = heard[: len(heard) // period * period].reshape(-1, period)
+    hums = np.fft.rfft(cycles)[:, 1] * 2 / period
+    assert np.abs(np.abs(hums) - 0.5).max() < 0.03
+    hissing = np.diff(cycles, 2).std(axis=1) > 0.003
+    switches = np.flatnonzero(np.diff(hissing))
+    assert (hissing[0], len(switches)) == (False, 2)
+    for at in switches:
+        assert abs(hums[at + 3] - hums[at - 3]) < 0.03
+
+
+def test_the_original_of_a_lossy_file_is_lined_up_with_the_decode(page):
+    aac = io.BytesIO()
+    with av.open(aac, "w", "adts") as file:
+        stream = file.add_stream("aac", 48_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(melody(2, 48_000).T[:1].copy(), "fltp", "mono")
+        frame.sample_rate = 48_000
+        file.mux(stream.encode(frame) + stream.encode())
+    encode(page, aac.getvalue(), "memo.aac", 96, "Waveform")
+    assert brightness(page, "difference").max() < 0.5 * brightness(page, "original").max()
+
+
+def test_a_hostile_name_and_hostile_tags_stay_text_at_phone_width(page):
+    page.set_viewport_size({"width": 360, "height": 740})
+    keep_picture(page, "phone-empty")
+    name = f"{HOSTILE}{'W' * 60}.wav"
+    encode(page, clip(3, title=HOSTILE, artist="</dl><script>hacked=1</script>"), name)
+    page.get_by_text("Tags and network").click()
+    expect(page.locator("#details")).to_contain_text(HOSTILE)
+    assert page.evaluate("[window.hacked, document.images.length]") == [None, 1]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    keep_picture(page, "phone-result")
+
+
+def test_a_dropped_bitstream_plays_and_a_damaged_one_says_why(page, client):
+    data = client.encode(clip(8), bitrate=8)
+    page.evaluate(DROP, [list(data[:-9]), "cut"])
+    expect(page.locator("#error")).to_contain_text(re.compile("cut|truncated", re.I))
+    page.evaluate(DROP, [list(data), "named like.wav"])
+    wait_for(lambda: page.evaluate("heard.some((x) => Math.abs(x) > 0.05)"), "sound")
+    expect(page.get_by_label("Original", exact=True)).to_be_disabled()
+    expect(page.locator("#error")).to_be_hidden()
+    keep_picture(page, "bitstream")
+
+
+def test_a_fit_shows_progress_and_can_be_cancelled(page, client, hold):
+    choose(page, b"not audio" * 99)
+    page.get_by_role("button", name="Encode").click()
+    expect(page.locator("#error")).to_contain_text("audio")
+    choose(page, hold.wav, "long.wav")
+    page.get_by_role("button", name="Encode").click()
+    expect(page.locator("#stage")).to_contain_text("Fitting")
+    wait_for(lambda: 0 < page.evaluate("progress.value") < 1, "the bar to move")
+    keep_picture(page, "fitting")
+    page.get_by_role("button", name="Cancel").click()
+    assert client.wait(client.jobs(limit=1).jobs[0], timeout=120).state == "cancelled"
+    expect(page.get_by_role("button", name="Encode")).to_be_focused()
+
+
+def test_a_recording_is_made_and_heard_by_keyboard_alone(page):
+    def tab_to(selector):
+        for _ in range(30):
+            if page.evaluate("(s) => document.activeElement.matches(s)", selector):
+                return
+            page.keyboard.press("Tab")
+        pytest.fail(f"the Tab key never reaches {selector}")
+
+    tab_to("#record")
+    page.keyboard.press("Enter")
+    expect(page.locator("#record")).to_have_text("Stop recording")
+    page.wait_for_timeout(2000)  # the length of the recording
+    page.keyboard.press("Enter")
+    expect(page.locator("#encode")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#play")).to_be_focused()
+    tab_to("[name=side]")
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator("#original")).to_have_class("heard")
+    tab_to("#seek")
+    page.keyboard.press("ArrowRight")
+    assert page.evaluate("seek.valueAsNumber / seek.max") == pytest.approx(0.1)
+    tab_to("#save-bitstream")
+    with page.expect_download() as started:
+        page.keyboard.press("Enter")
+    assert codec.inspect(Path(started.value.path()).read_bytes()).duration > 0.5
+
+
+def test_it_asks_for_a_key_until_it_has_the_right_one(page, client, tmp_path):
+    with Server(tmp_path, {"NEAF_WORKER": "false", "NEAF_API_KEYS": "sesame"}) as locked:
+        page.goto(locked.url)
+        for key, hint in ("wrong", "whoever runs it"), ("sesame", "does not know"):
+            expect(page.locator("#key-hint")).to_contain_text(hint)
+            keep_picture(page, "key")
+            page.get_by_label("API key", exact=True).fill(key)
+            page.keyboard.press("Enter")
+        expect(page.locator("#workers")).to_have_text("no worker yet")
+        page.reload()
+        choose(page, bytes(client.encode(clip())), "kept.safetensors")
+        expect(page.locator("#title")).to_have_text("kept.safetensors")
