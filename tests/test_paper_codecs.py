@@ -26,7 +26,7 @@ from neaf.codec import (
 from neaf.codec.arrays import array_recording
 from neaf.codec.container import Container
 from neaf.codec.model import load_field
-from neaf.codec.paper import plan, training
+from neaf.codec.paper import plan, syntax, training
 from neaf.spec.architecture import ACTIVATIONS
 from tests.signals import music, snr_db, tone
 
@@ -48,11 +48,6 @@ def short_chunks(monkeypatch):
     """Several chunks, each a batch of its own, in a short clip."""
     monkeypatch.setattr(plan, "_CHUNK_FRAMES", 2048)
     monkeypatch.setattr("neaf.codec.paper.fit._LOAD_PER_VALUE", 1 << 20)
-
-
-@pytest.fixture
-def few_steps(monkeypatch):
-    monkeypatch.setitem(plan._LEAST_STEPS, "fast", 60)
 
 
 @both_models
@@ -212,10 +207,10 @@ def test_running_out_of_memory_shrinks_the_batch(model, monkeypatch):
         ("fourier-kan", "basis=b-spline,encoding=rff,sigma=2"),
     ],
 )
-def test_any_network_becomes_a_bitstream(model, text, few_steps):
+def test_any_network_becomes_a_bitstream(model, text):
     audio = tone(0.02, RATE, hz=50)
     data = fast(audio, model, architecture=f"width=8,depth=2,{text}")
-    assert snr_db(audio, decode(data).samples) > 2
+    assert snr_db(audio, decode(data).samples) > 6
     assert sum(layer.shape[:2] in ((8, 8), (16, 8)) for layer in inspect(data).layers) >= 1
 
 
@@ -226,7 +221,7 @@ def test_a_chosen_network_meets_a_bitrate_or_an_snr(goal):
     assert data.report.bitrate <= goal.get("bitrate", 128)
 
 
-def test_a_network_that_learns_nothing_is_an_error(few_steps):
+def test_a_network_that_learns_nothing_is_an_error():
     noise = np.random.default_rng(0).normal(0, 0.1, 4000)
     with pytest.raises(FitError, match="no nearer"):
         fast(noise, "neff-sine", architecture="width=1,depth=1,encoding=identity,segment=1")
@@ -255,6 +250,18 @@ def test_forged_data_is_refused_or_renders(model, edits, in_weights):
         samples = field.render(0, bytes(payload))
         assert samples.shape == (RATE + 2 * field.spill_frames, 1)
         assert np.isfinite(samples).all()
+
+
+def test_a_payload_too_short_for_its_work_is_padded_by_the_writer_and_refused_by_the_reader():
+    source = array_recording(np.ones(100_000), RATE, None).source
+    layout = plan.draft_layout(source, EncodeOptions("neff-sine", architecture="paper"))
+    symbols = syntax.read(layout, 0, b"")
+    symbols.live[:] = 1
+    payload = syntax.write(layout, symbols)
+    assert len(payload) == (268_800 + 64 * 1281) * 100_000 // 2**25 - 32
+    assert syntax.read(layout, 0, payload).live.all()
+    with pytest.raises(BitstreamError, match="too short for the work"):
+        syntax.read(layout, 0, payload[:-1])
 
 
 @pytest.mark.gpu

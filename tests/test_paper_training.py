@@ -5,8 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
+from neaf.codec import EncodeOptions
+from neaf.codec.arrays import array_recording
 from neaf.codec.paper import recipes
+from neaf.codec.paper.batch import Batch
+from neaf.codec.paper.compress import Budget, Compressor
 from neaf.codec.paper.network import build, draw_cycles, initialise
+from neaf.codec.paper.plan import draft_layout, plan_of
 from neaf.codec.paper.soap import Soap
 from neaf.codec.paper.training import Examples, Training
 from neaf.spec.architecture import Architecture
@@ -107,3 +112,24 @@ def test_cuda_fits_as_well_as_the_cpu():
     recipe = recipes.tuned(SMALL, 250, 256, FRAMES)
     on_cpu, on_cuda = (snrs(training(SMALL, recipe, device=device)) for device in ("cpu", "cuda"))
     assert on_cuda == pytest.approx(on_cpu, abs=3)
+
+
+@pytest.mark.parametrize("model", ["fourier-kan", "neff-sine"])
+@pytest.mark.parametrize("architecture", [None, "width=4,depth=1"])
+def test_the_codecs_start_and_rate_term_stay_on_their_device(model, architecture, monkeypatch):
+    """Only the searches for step sizes, between runs of steps, read from the device."""
+    monkeypatch.setattr(Batch, "errors", lambda *arguments: (None, 1.0))
+    recording = array_recording(music(0.25, 1000, channels=2), 1000, None)
+    options = EncodeOptions(model, bitrate=4, effort="fast", architecture=architecture)
+    plan = plan_of(draft_layout(recording.source, options), options)
+    batch = Batch(recording, plan.layout, range(1), "meta")
+    compressor = Compressor(batch, plan, Budget(size=100), 1 << 27, lambda share: None)
+    grid = compressor.grid
+    grid.measure(compressor.generator)
+    rounding = compressor._round_at(0)
+    grid.steps, compressor.training.constraint = rounding.steps, grid
+    grid.drop_units(rounding.values)
+    grid.drop_zeros(rounding.values)
+    next(compressor.training.run())
+    grid.settle(0.1)
+    assert grid.outputs(grid.weights).is_meta

@@ -79,11 +79,11 @@ def design(cell: Cell, budget: Budget, epochs: int | None) -> Experiment:
     samples = (epochs or budget.epochs) * (frames.stop - frames.start) * fit_rate / clip.rate
     batch = 16_384 if not budget.tuned else _FULL_SIZE_BATCH if share == 1 else 512
     steps = math.ceil(samples / batch)
-    recipe = (
-        recipes.tuned(shape, steps, batch, len(clip.samples))
-        if budget.tuned
-        else recipes.published(steps)
-    )
+    recipe = recipes.published(steps)
+    if budget.tuned:
+        recipe = recipes.tuned(shape, steps, batch, len(clip.samples))
+    if cell.table != "full-size":  # this gain would hide the effect of NeFF's frequencies
+        recipe = replace(recipe, gains=recipe.gains._replace(top_octave=1.0))
     return Experiment(cell, shape, recipe, frames, fit_rate)
 
 

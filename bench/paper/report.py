@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.stats import spearmanr
 
 from neaf.bench.distortion import log_spectrogram
 from neaf.bench.paper.cells import TITLES
@@ -26,6 +27,7 @@ _SCORES = (
 # Each published measure, and ours that is computed the same way.
 _COUNTERPARTS = {"snr": "snr", "lsd": "lsd_as_coded", "pesq": "pesq"}
 _PLOTTED = 6  # networks in a table's plot, evenly spaced from the best to the worst
+_LEAST_RANKED = 8  # cells, for a rank correlation to mean something
 
 
 def write_csv(path: Path, experiments: list[Experiment], store: Store) -> None:
@@ -55,7 +57,7 @@ def markdown(experiments: list[Experiment], store: Store) -> str:
             if ours in scores
         )
         if cell.table == "full-size":
-            entry += f" in {scores['seconds']:.0f} s"
+            entry += f" in {scores['seconds']:.0f} s ({scores['cpu_seconds']:.0f} s of CPU)"
         rows.setdefault(cell.network, [f"{scores['weights']:,.0f}"]).append(entry)
     measures = "SNR in dB / LSD as the authors code it" + " / PESQ" * ("pesq" in scores)
     lines = [
@@ -63,8 +65,21 @@ def markdown(experiments: list[Experiment], store: Store) -> str:
         ["---"] * (2 + len(clips)),
         *([network, *entries] for network, entries in rows.items()),
     ]
-    head = f"## {TITLES[cell.table]}\n\n{measures}; published figures in brackets.\n\n"
-    return head + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    head = f"## {TITLES[cell.table]}\n\n{measures}; published figures in brackets."
+    body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"{head}{_agreement(experiments, store)}\n\n{body}"
+
+
+def _agreement(experiments: list[Experiment], store: Store) -> str:
+    pairs = [
+        (store.scores(experiment)["snr"], experiment.cell.published["snr"])
+        for experiment in experiments
+        if "snr" in experiment.cell.published
+    ]
+    if len(pairs) < _LEAST_RANKED:
+        return ""
+    correlation = spearmanr(pairs).statistic
+    return f" Our SNRs and theirs have a rank correlation of {correlation:.2f}."
 
 
 def plot(path: Path, experiments: list[Experiment], store: Store) -> None:

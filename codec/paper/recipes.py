@@ -11,6 +11,7 @@ _SOFTMAX_RATE = 0.04  # of the last layer, whose scores have far to go
 _KAN_RADIANS_PER_FRAME = 0.018  # about how fast the first layer's outputs move at the start
 _NEFF_PERIOD = 40  # frames: a highest frequency slower than this starts with larger weights
 _MOST_TOP_GAIN = 8
+_BELL_SWING = 2.5  # in widths of a bell; at Kaiming's scale a stack of narrow bells is chaotic
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,11 @@ def tuned(architecture: Architecture, steps: int, batch: int, frames: int) -> Re
 def _mlp_settings(a: Architecture, frames: int) -> tuple[float, float, float, Gains]:
     """Rates of the hidden, first and last layers. A narrow network starts softly, moves fast."""
     narrowness = 256 / a.width
-    rate = (9e-3 if "sine" in a.activation else 3e-3) * min(narrowness, 9)
-    rate /= activation(a.activation, a.omega, a.a, a.b).slope
-    gains = Gains(min(max(narrowness**-0.5, 0.3), 1), 1, min(1 / narrowness, 1))
-    if "sine" in a.activation and a.encoding == "neff":
+    slope, is_sine = activation(a.activation, a.omega, a.a, a.b).slope, "sine" in a.activation
+    rate = (9e-3 if is_sine else 3e-3) * min(narrowness, 9) / slope
+    hidden = 1 if is_sine else min(_BELL_SWING / slope, 1)
+    gains = Gains(min(max(narrowness**-0.5, 0.3), 1), hidden, min(1 / narrowness, 1))
+    if is_sine and a.encoding == "neff":
         # Where NeFF stops below the audio's frequencies, a wider swing makes their harmonics.
         period = frames / 2 ** (a.frequency_count - 1)
         gains = gains._replace(top_octave=min(max(period / _NEFF_PERIOD, 1), _MOST_TOP_GAIN))
