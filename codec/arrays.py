@@ -1,14 +1,14 @@
-"""Arrays as recordings, and the checks that samples and tags from anywhere go through."""
+"""Arrays as recordings, and the check that samples from anywhere go through."""
 
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neaf.codec.container import tag_bytes
 from neaf.codec.recording import Recording, Samples, Source
-from neaf.spec.errors import AudioError, LimitError, OptionError
-from neaf.spec.limits import MAX_PEAK, MAX_TAG_BYTES
+from neaf.codec.tags import checked_tags
+from neaf.spec.errors import AudioError, LimitError
+from neaf.spec.limits import MAX_PEAK
 from neaf.spec.samples import as_frames, to_float
 
 _BLOCK_FRAMES = 2**18
@@ -18,7 +18,7 @@ def array_recording(samples: ArrayLike, rate: int, tags: Mapping[str, str] | Non
     """Wrap an integer or float array without copying it."""
     array = as_frames(samples, rate)
     frames, channels = array.shape
-    source = Source(int(rate), channels, frames, tags=_checked_tags(tags or {}))
+    source = Source(int(rate), channels, frames, tags=checked_tags(tags or {}))
 
     def fetch(start: int, stop: int) -> Samples:
         return to_float(array[start:stop])
@@ -39,16 +39,3 @@ def checked_peak(block: Samples, first_frame: int, rate: int) -> float:
     if np.isfinite(value):
         raise LimitError(f"the sample {place} is {value:.3g}; the limit is {MAX_PEAK:g}")
     raise AudioError(f"the sample {place} is {'NaN' if np.isnan(value) else 'infinite'}")
-
-
-def _checked_tags(tags: Mapping[str, str]) -> dict[str, str]:
-    if not isinstance(tags, Mapping) or not all(
-        isinstance(text, str) for item in tags.items() for text in item
-    ):
-        raise OptionError("tags must map text to text")
-    try:
-        if tag_bytes(tags) > MAX_TAG_BYTES:
-            raise LimitError(f"the tags take more than the limit of {MAX_TAG_BYTES:,} bytes")
-    except UnicodeEncodeError as error:
-        raise OptionError("tags must be valid Unicode") from error
-    return dict(tags)

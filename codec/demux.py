@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -13,12 +13,12 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from neaf.codec.container import tag_bytes
-from neaf.codec.framing import is_truncated, lone_vorbis_page_frames
+from neaf.codec.framing import is_truncated, lone_vorbis_page_frames, uncounted_bytes
 from neaf.codec.recording import Samples, Source
 from neaf.codec.speakers import stored_layout
+from neaf.codec.tags import kept_tags
 from neaf.spec.errors import AudioError
-from neaf.spec.limits import MAX_TAG_BYTES, check_size
+from neaf.spec.limits import check_size
 from neaf.spec.options import SampleFormat
 from neaf.spec.samples import to_float
 
@@ -28,14 +28,9 @@ _CONTAINERS = (
     "mpeg,mpegts,mxf,nistsphere,ogg,rm,shn,sox,tak,truehd,tta,voc,w64,wav,wv"
 )
 _OPEN_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-# These describe the container or its encoding, and would be untrue of ours.
-_TECHNICAL_TAGS = {
-    *("compatible_brands", "duration", "encoder", "handler_name", "itunsmpb", "major_brand"),
-    *("minor_version", "vendor_id", "bps", "number_of_bytes", "number_of_frames"),
-}
 _BLOCK_FRAMES = 2**16
 _SLACK_S = 0.1  # by which timestamps and stated lengths may be off in a sound file
-_FLAC_SLACK_S = 0.001  # FLAC counts samples exactly
+_EXACT_S = 0.001  # the same, where a header counts samples exactly
 _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 
 
@@ -47,25 +42,35 @@ class Track:
 
 
 def open_track(file: IO[bytes]) -> AbstractContextManager[Track]:
-    is_cut = is_truncated(file)
     file.seek(0)
-    magic = file.read(4)
-    file.seek(0)
-    if not magic:
+    head = file.read(8)
+    if not head:
         raise AudioError("the audio is empty: the file has no bytes")
-    return (_open_rifx if magic == b"RIFX" else _open_av)(file, is_cut)
+    options, warnings = dict(_OPEN_OPTIONS), []
+    if uncounted := uncounted_bytes(file):
+        fate = "left out"
+        if head.startswith((b"RIFF", b"RF64")):
+            options["ignore_length"], fate = "1", "read as audio"
+        warnings.append(
+            f"the header does not count the file's last {uncounted:,} bytes; they were {fate}"
+        )
+    if head.startswith(b"RIFX"):
+        return _open_rifx(file, warnings)
+    return _open_av(file, options, warnings, is_mp4=head.endswith(b"ftyp"))
 
 
 @contextmanager
-def _open_rifx(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
+def _open_rifx(file: IO[bytes], warnings: list[str]) -> Iterator[Track]:
     import soundfile
 
     formats: dict[str, SampleFormat] = {"PCM_24": "s24"}
     formats |= dict.fromkeys(["PCM_32", "FLOAT", "DOUBLE"], "f32")
+    is_cut = is_truncated(file)
     try:
         with soundfile.SoundFile(_nameless(file)) as sound:
-            warnings = [_cut_short(sound.frames / sound.samplerate)] if is_cut else []
-            tags = _kept_tags(sound.copy_metadata(), warnings)
+            if is_cut:
+                warnings.append(_cut_short(sound.frames / sound.samplerate))
+            tags = kept_tags(sound.copy_metadata(), warnings)
             sample_format = formats.get(sound.subtype, "s16")
             source = Source(sound.samplerate, sound.channels, 0, sample_format, tags=tags)
             check_size(source.rate, source.channels, 0)
@@ -75,16 +80,19 @@ def _open_rifx(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
 
 
 @contextmanager
-def _open_av(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
-    exact_frames = lone_vorbis_page_frames(file)
-    file.seek(0)
+def _open_av(
+    file: IO[bytes], options: dict[str, str], warnings: list[str], *, is_mp4: bool
+) -> Iterator[Track]:
+    is_cut, exact_frames = is_truncated(file), lone_vorbis_page_frames(file)
     try:
         container = av.open(
-            _nameless(file), "r", container_options=_OPEN_OPTIONS, metadata_errors="replace"
+            _nameless(file), "r", container_options=options, metadata_errors="surrogateescape"
         )
     except av.FFmpegError as error:
         raise AudioError(
-            "this is not an audio or video file in a known format, or its header is damaged"
+            "this MP4 or M4A has no readable index; it is damaged, or was cut short unfinished"
+            if is_mp4
+            else "this is not an audio or video file in a known format, or its header is damaged"
         ) from error
     with container:
         if not container.streams.audio:
@@ -93,7 +101,6 @@ def _open_av(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
         assert isinstance(stream, av.AudioStream)
         if stream.codec_context is None:
             raise AudioError("the audio track is in a codec that cannot be decoded")
-        warnings: list[str] = []
         if (count := len(container.streams.audio)) > 1:
             number = container.streams.audio.index(stream) + 1
             warnings.append(f"the file has {count} audio tracks; only track {number} was encoded")
@@ -107,7 +114,7 @@ def _open_av(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
         channels = first.layout.nb_channels
         check_size(first.rate, channels, int(_stated_s(container, stream) * first.rate))
         layout = stored_layout(first.layout.name, channels)
-        tags = _kept_tags(stream.metadata | container.metadata, warnings)
+        tags = kept_tags(stream.metadata | container.metadata, warnings)
         source = Source(first.rate, channels, 0, _sample_format(stream, first), layout, tags)
         blocks = _gather(chain([first], frames), source)
         if exact_frames:
@@ -116,7 +123,7 @@ def _open_av(file: IO[bytes], is_cut: bool) -> Iterator[Track]:
 
 
 def _nameless(file: IO[bytes]) -> IO[bytes]:
-    """The libraries would let a file's name weigh in on its format."""
+    """The file from its start. The libraries would let its name weigh in on its format."""
 
     def seek(offset: int, whence: int = io.SEEK_SET) -> int:
         try:
@@ -124,6 +131,7 @@ def _nameless(file: IO[bytes]) -> IO[bytes]:
         except (OSError, ValueError, OverflowError):  # a damaged header may point anywhere
             return -1
 
+    file.seek(0)
     return SimpleNamespace(read=file.read, seek=seek, tell=file.tell, mode="rb")  # type: ignore[return-value]
 
 
@@ -138,7 +146,7 @@ def _decode_frames(
     slack_s = _SLACK_S
     if stream.codec_context.name == "flac":
         stream.codec_context.options = {"err_detect": "crccheck+explode"}
-        slack_s = _FLAC_SLACK_S if container.format.name == "flac" else slack_s
+        slack_s = _EXACT_S if container.format.name == "flac" else slack_s
     seconds, due_s, has_failed = 0.0, math.inf, False
     damage_s: list[float] = []
     try:
@@ -163,7 +171,9 @@ def _decode_frames(
             f"the file is damaged in {len(damage_s)} place{'s' * (len(damage_s) > 1)}, first at"
             f" {damage_s[0]:.2f} s; what could not be read is left out"
         )
-    if is_cut or has_failed or max(seconds, due_s) + slack_s < _stated_s(container, stream):
+    stated_s = _stated_s(container, stream)
+    has_failed &= not 0 < stated_s <= seconds + _EXACT_S  # on padding or a tag after the audio
+    if is_cut or has_failed or max(seconds, due_s) + slack_s < stated_s:
         warnings.append(_cut_short(seconds))
 
 
@@ -215,24 +225,3 @@ def _sample_format(stream: av.AudioStream, frame: av.AudioFrame) -> SampleFormat
         return "s16"
     # FFmpeg hands 24 bits over as 32. True 32-bit PCM is nearest to float.
     return "s24" if frame.format.name.startswith("s32") and "32" not in codec.name else "f32"
-
-
-def _kept_tags(found: Mapping[str, str], warnings: list[str]) -> dict[str, str]:
-    tags = {
-        name: text
-        for name, text in found.items()
-        if text
-        and name.lower() not in _TECHNICAL_TAGS
-        and not name.startswith("_STATISTICS_")
-        and (name, text) != ("language", "und")
-    }
-    spare, kept = MAX_TAG_BYTES, {}
-    for name, text in sorted(tags.items(), key=lambda tag: len(tag[1])):
-        spare -= tag_bytes({name: text})
-        if spare >= 0:
-            kept[name] = text
-    if left_out := ", ".join(repr(name) for name in tags if name not in kept):
-        warnings.append(
-            f"tags past the limit of {MAX_TAG_BYTES:,} bytes are left out: {left_out:.200}"
-        )
-    return kept

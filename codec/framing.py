@@ -2,6 +2,7 @@
 
 import io
 import re
+from functools import partial
 from typing import IO, Literal
 
 # For each magic: where the file's size is stated, and in which byte order.
@@ -15,6 +16,9 @@ _SIZES: dict[bytes, tuple[slice, Literal["little", "big"]]] = {
 }
 # What programs state when they write to a pipe and cannot know the size.
 _PLACEHOLDERS = range(0x7EFF0000, 0x80010000), range(0xFFFF0000, 2**32), range(2**62, 2**64)
+# What taggers append without mending the stated size, and how much else may follow unremarked.
+_APPENDED = re.compile(rb"ID3|id3 |LIST|APETAGEX")
+_STRAY_BYTES = 1024
 _OGG_PAGE_BYTES = 65_307  # at most
 _OGG_HEAD_BYTES = 27
 
@@ -41,9 +45,28 @@ def is_truncated(file: IO[bytes]) -> bool:
         segments = page[_OGG_HEAD_BYTES - 1]
         body = page[_OGG_HEAD_BYTES:]
         return len(body) < segments + sum(body[:segments])
+    # The stated size may or may not count the first 8 bytes and a last pad byte.
+    return _stated_size(head) > size + 1
+
+
+def uncounted_bytes(file: IO[bytes]) -> int:
+    """The audio past the stated size, as when a recorder dies or a WAV outgrows 4 GiB."""
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    end = _stated_size(file.read(28)) + 8
+    if end == 8 or size - end <= _STRAY_BYTES:
+        return 0
+    file.seek(end)
+    if _APPENDED.search(file.read(16)):
+        return 0
+    is_padding = not any(block.strip(b"\0") for block in iter(partial(file.read, 2**16), b""))
+    return 0 if is_padding else size - end
+
+
+def _stated_size(head: bytes) -> int:
+    """0 if the file states none."""
     if head[:4] not in _SIZES:
-        return False
+        return 0
     place, order = _SIZES[head[:4]]
     stated = int.from_bytes(head[place], order)
-    # The stated size may or may not count the first 8 bytes and a last pad byte.
-    return stated > size + 1 and not any(stated in sizes for sizes in _PLACEHOLDERS)
+    return 0 if any(stated in sizes for sizes in _PLACEHOLDERS) else stated

@@ -24,6 +24,9 @@ _ORDERS = {
     7: [0, 2, 1, 5, 6, 4, 3],
     8: [0, 2, 1, 6, 7, 4, 5, 3],
 }
+# At these rates libvorbis takes six channels for 5.1 and keeps only the bass of one. A stream
+# decodes alike under any rate, so it is made for another and then relabelled.
+_SURROUND_RATES_HZ, _FULL_BAND_RATE_HZ = range(40_000, 70_001), 39_999
 _VORBIS_NAMES = {"track": "TRACKNUMBER", "disc": "DISCNUMBER", "album_artist": "ALBUMARTIST"}
 _PAGE_HEAD = struct.Struct("<5sBqIIIB")  # magic, flags, granule, serial, number, checksum, segments
 _FULL = 255  # bytes in a segment, and segments in a page; a shorter segment ends a packet
@@ -39,13 +42,16 @@ class _Page(NamedTuple):
 def write_ogg(
     blocks: Iterable[Samples], rate: int, channels: int, tags: Mapping[str, str]
 ) -> Iterator[bytes]:
-    pages = chain.from_iterable(map(_split_pages, _encode(blocks, rate, channels)))
+    tuned_rate = _FULL_BAND_RATE_HZ if channels == 6 and rate in _SURROUND_RATES_HZ else rate
+    pages = chain.from_iterable(map(_split_pages, _encode(blocks, tuned_rate, channels)))
     identity = next(pages)
+    (packet,) = identity.segments
+    identity.segments[0] = packet[:12] + struct.pack("<I", rate) + packet[16:]
     headers: list[bytes] = []  # the comment packet, then the codebooks
     while len(ends := [at for at, segment in enumerate(headers) if len(segment) < _FULL]) < 2:
         headers += next(pages).segments
     tagged = chain(_paginate(_comment_segments(tags)), _paginate(headers[ends[0] + 1 :]))
-    serial = zlib.crc32(b"".join(identity.segments))
+    serial = zlib.crc32(packet)
     for number, page in enumerate(chain([identity], tagged, pages)):
         yield _page_bytes(page, serial, number)
 

@@ -128,6 +128,37 @@ def test_a_wav_that_was_written_to_a_pipe_reads_whole(size):
     assert (len(samples), warnings) == (len(AUDIO), ())
 
 
+def stale(data, size_at, order, frames):
+    """As a recorder leaves a file when it dies after `frames`, its last update of the header."""
+    data = bytearray(data)
+    for at in size_at:
+        data[at : at + 4] = (
+            int.from_bytes(data[at : at + 4], order) - 4 * (len(AUDIO) - frames)
+        ).to_bytes(4, order)
+    return bytes(data)
+
+
+def test_audio_that_a_stale_header_does_not_count_is_read_or_named():
+    uncounted = f"the header does not count the file's last {4 * (len(AUDIO) - 9_000):,} bytes"
+    samples, _, warnings = read(stale(made("wav-s16"), (4, 40), "little", 9_000))
+    assert np.array_equal(samples, read(made("wav-s16"))[0])
+    assert warnings == (f"{uncounted}; they were read as audio",)
+    samples, _, warnings = read(stale(sound_file(AUDIO, RATE, endian="BIG"), (4, 40), "big", 9_000))
+    assert (len(samples), warnings) == (9_000, (f"{uncounted}; they were left out",))
+
+
+@pytest.mark.parametrize("kind", ["wav-s16", "aiff", "mp3"])
+@pytest.mark.parametrize(
+    "tail",
+    [bytes(2_000), b"TAG".ljust(128, b" "), b"ID3\3\0\0\0\0\x10\0" + b"x" * 2_048],
+    ids=["padding", "id3v1", "id3v2"],
+)
+def test_what_is_appended_to_a_file_is_not_taken_for_audio_or_damage(kind, tail):
+    samples, _, warnings = read(made(kind) + tail)
+    assert np.array_equal(samples, read(made(kind))[0])
+    assert warnings == ()
+
+
 def test_a_pipe_can_carry_a_file_whose_index_is_at_its_end():
     data = made("m4a")
     outlet, inlet = os.pipe()
@@ -146,6 +177,12 @@ def test_tags_and_layout_are_read():
     data = media_file(music(0.2, RATE, 6), RATE, "flac", "flac", layout="5.1(side)", tags=tags)
     source = read(data)[1]
     assert (source.tags, source.layout) == (tags, "5.1(side)")
+
+
+def test_a_tag_that_windows_wrote_keeps_its_letters():
+    header = wav_header(RATE, 1, 50, "s16", tags={"title": "Fuur - 5 E"})
+    data = header.replace(b"Fuur - 5 E", "Füür - 5 €".encode("cp1252")) + bytes(100)
+    assert read(data)[1].tags == {"title": "Füür - 5 €"}
 
 
 def test_a_huge_tag_is_left_out_with_a_warning():
@@ -187,6 +224,7 @@ def two_rates():
             AudioError,
             "no audio",
         ),
+        (lambda: made("m4a")[:9_999], AudioError, "M4A has no readable index"),
         (with_nan, AudioError, r"frame 96000 \(2.000 s\), channel 1 is NaN"),
         (two_rates, AudioError, "changes at 0.6"),
         (lambda: sound_file(np.zeros((99, 9)), RATE), LimitError, "9 channels"),

@@ -121,6 +121,15 @@ def test_tags_layout_and_channel_order_are_written_out(file_format, layout, chan
     assert warnings == ()
 
 
+@pytest.mark.parametrize("rate", [40_000, 48_000, 70_000])
+def test_ogg_keeps_the_treble_of_all_six_channels(rate):
+    data = encode(np.stack([tone(0.2, hz=5_000 + 500 * side) for side in range(6)], 1), 48_000)
+    samples, source, _ = read(exported(data, format="ogg", rate=rate))
+    expected = decode(data, rate=rate).samples
+    assert source.rate == rate
+    assert min(snr_db(expected[:, side], samples[:, side]) for side in range(6)) > 15
+
+
 def with_source(data, **changes):
     header, fitted = parts(data)
     return pack(header.model, replace(header.source, **changes), fitted)
