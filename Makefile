@@ -40,6 +40,7 @@ $(VENV)/with-torch:
 # A strict editable install links each file, so it is repeated when the list of files changes.
 $(VENV)/with-server $(VENV)/with-dev: $(VENV)/with-%: pyproject.toml $(VENV)/file-list
 	$(BIN)/pip install --quiet --editable '.[$*]' --config-settings editable_mode=strict
+	$(BIN)/python -m compileall -q build/__editable__.*
 	touch $@
 
 $(VENV)/file-list: FORCE | $(VENV)/with-torch

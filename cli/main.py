@@ -1,5 +1,7 @@
 """The `neaf` command. A subcommand imports what it needs when it runs."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -46,6 +48,9 @@ def _before_command(
 
 def main() -> None:
     """Run the command. Any failure that has a known cause is one line, without a traceback."""
+    # Searching numba's and torch's many objects for garbage would be a quarter of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     status = 1
     try:
         status = app(standalone_mode=False)
