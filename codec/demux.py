@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -104,7 +104,7 @@ def _open_av(
         if (count := len(container.streams.audio)) > 1:
             number = container.streams.audio.index(stream) + 1
             warnings.append(f"the file has {count} audio tracks; only track {number} was encoded")
-        packets = container.demux(stream)
+        packets: Iterator[av.Packet[Any]] = container.demux(stream)
         if exact_frames:  # without the side data that tells the decoder to trim
             packets = (av.Packet(bytes(packet)) for packet in packets if packet.size)
         frames = _decode_frames(container, stream, packets, is_cut, warnings)
@@ -158,7 +158,7 @@ def _decode_frames(
                 continue
             for frame in frames:
                 # Demuxers skip damage without a word, but the timestamps then jump.
-                start_s = due_s if frame.pts is None else frame.time
+                start_s = due_s if frame.time is None else frame.time
                 if has_failed or start_s > due_s + slack_s:
                     damage_s.append(seconds)
                 length_s = frame.samples / max(frame.rate, 1)
@@ -213,10 +213,11 @@ def _gather(frames: Iterator[av.AudioFrame], source: Source) -> Iterator[Samples
 
 def _frame_samples(frame: av.AudioFrame, channels: int) -> Samples:
     dtype = _DTYPES[frame.format.packed.name]
+    planes: Sequence[Any] = frame.planes  # buffers, which PyAV's types do not say
     if not frame.format.is_planar:
-        packed = np.frombuffer(frame.planes[0], dtype, frame.samples * channels)
+        packed = np.frombuffer(planes[0], dtype, frame.samples * channels)
         return to_float(packed).reshape(-1, channels)
-    return to_float(np.stack([np.frombuffer(p, dtype, frame.samples) for p in frame.planes], 1))
+    return to_float(np.stack([np.frombuffer(plane, dtype, frame.samples) for plane in planes], 1))
 
 
 def _sample_format(stream: av.AudioStream, frame: av.AudioFrame) -> SampleFormat:

@@ -47,5 +47,5 @@ def to_float(block: NDArray[Any]) -> NDArray[np.float32]:
             return block.astype(np.float32, copy=False)
     full_scale = 2.0 ** (8 * block.itemsize - 1)
     if block.dtype.kind == "u":
-        return (block / full_scale - 1).astype(np.float32)
+        block = block - full_scale
     return block.astype(np.float32) / np.float32(full_scale)
