@@ -39,7 +39,7 @@ def run(minutes: float = 60, effort: Effort = "fast") -> None:
         encodes, decodes = {}, {}
         for clip, seconds in lengths_s.items():
             wav, bitstream = folder / f"{clip}.wav", folder / f"{clip}.safetensors"
-            write_recording(wav, seconds)
+            _write_recording(wav, seconds)
             for _ in range(2 if clip == "blip" else 1):  # the first may compile kernels
                 encodes[clip] = _command("encode", wav, "--effort", effort, "--force")
                 decodes[clip] = _command("decode", bitstream, "--force")
@@ -57,7 +57,7 @@ def run(minutes: float = 60, effort: Effort = "fast") -> None:
         _measure_http(folder)
 
 
-def write_recording(path: Path, seconds: float) -> None:
+def _write_recording(path: Path, seconds: float) -> None:
     """A 16-bit WAV of any length, in little memory."""
     theme, frames = melody(min(seconds, _THEME_S), RATE_HZ), round(seconds * RATE_HZ)
     gains = np.random.default_rng(0)

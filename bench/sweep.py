@@ -5,7 +5,7 @@ import statistics
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,15 +13,26 @@ from typing import Any
 import httpx
 import numpy as np
 import soundfile
+import soxr
 
 from neaf.bench.launch import NEAF, Server
 from neaf.bench.melody import melody
-from neaf.bench.streaming import seconds_of, write_recording
+from neaf.bench.streaming import seconds_of
 from neaf.client import Client
-from neaf.codec import DecodeOptions, EncodeOptions, encode_recording, export, open_audio, warm_up
+from neaf.codec import (
+    Audio,
+    DecodeOptions,
+    EncodeOptions,
+    encode_recording,
+    export,
+    open_audio,
+    warm_up,
+)
+from neaf.codec.recording import Samples
 
 _REPEATS = 3  # of a job that is quick enough for chance to matter
 _QUICK_S = 1.0
+_VOICE_RATE_HZ = 16_000
 
 
 @dataclass(frozen=True)
@@ -36,8 +47,13 @@ class Job:
         return sorted(self.path.glob("*.wav")) if self.path.is_dir() else [self.path]
 
 
-def run(minutes: float = 60, files: int = 1000, only: str = "") -> None:
-    """Time encodes and decodes of many kinds. `only` picks the rows whose label contains it."""
+def run(speech: Path | None = None, minutes: float = 60, files: int = 1000, only: str = "") -> None:
+    """Time encodes and decodes of many kinds.
+
+    The mono rows loop the recording given as --speech; the other rows, and those too without it,
+    get a synthetic melody. --only picks the rows whose label contains its text.
+    """
+    voice = _voice(speech)
     warm_up()
     with TemporaryDirectory() as name, Server(Path(name, "server")) as server:
         server.wait_until_ready()
@@ -49,7 +65,7 @@ def run(minutes: float = 60, files: int = 1000, only: str = "") -> None:
                 partial(_sdk, sdk),
             ]
             print("| Seconds | Library | Command | HTTP | SDK |\n| --- | --- | --- | --- | --- |")
-            for job in _jobs(Path(name), minutes, files):
+            for job in _jobs(Path(name), voice, minutes, files):
                 if only in job.label:
                     if not job.path.exists():  # its encode's row was left out
                         _command(
@@ -59,10 +75,27 @@ def run(minutes: float = 60, files: int = 1000, only: str = "") -> None:
                     print(f"| {job.label} | {' | '.join(cells)} |", flush=True)
 
 
-def _jobs(folder: Path, minutes: float, files: int) -> Iterator[Job]:
-    def clip(name: str, seconds: float, rate: int, channels: int, seed: int = 0) -> Path:
-        pairs = [melody(seconds, rate, seed + pair) for pair in range(-(-channels // 2))]
-        soundfile.write(folder / name, np.hstack(pairs)[:, :channels], rate)
+def _voice(path: Path | None) -> Audio:
+    if path is None:
+        return Audio(melody(17, _VOICE_RATE_HZ), _VOICE_RATE_HZ)
+    with open_audio(path) as recording:
+        return Audio(recording.read(0, recording.source.frames), recording.source.rate)
+
+
+def _jobs(folder: Path, voice: Audio, minutes: float, files: int) -> Iterator[Job]:
+    def clip(name: str, seconds: float, rate: int, channels: int) -> Path:
+        pairs = [melody(seconds, rate, seed) for seed in range(channels // 2)]
+        soundfile.write(folder / name, np.hstack(pairs), rate)
+        return folder / name
+
+    @cache
+    def voice_at(rate: int) -> Samples:
+        samples: Samples = soxr.resample(voice.samples[:, 0], voice.rate, rate)
+        return samples
+
+    def talk(name: str, seconds: float, rate: int = _VOICE_RATE_HZ, start: int = 0) -> Path:
+        looped = np.resize(np.roll(voice_at(rate), -start), round(seconds * rate))
+        soundfile.write(folder / name, looped, rate)
         return folder / name
 
     def decoding(label: str, name: str, **options: Any) -> Job:
@@ -71,16 +104,15 @@ def _jobs(folder: Path, minutes: float, files: int) -> Iterator[Job]:
     fast, long = {"effort": "fast"}, f"{minutes:g} min"
     (folder / "many").mkdir()
     for number in range(files):
-        clip(f"many/{number}.wav", 0.5, 16_000, 1, number)
-    write_recording(folder / "long.wav", 60 * minutes)
+        talk(f"many/{number}.wav", 0.5, start=number * 4_999)
     yield Job("Encode 0.3 s, 44.1 kHz stereo", "encode", clip("blip.wav", 0.3, 44_100, 2))
     yield Job(
         f"Encode {files:,} files of 0.5 s, 16 kHz mono, fast", "encode", folder / "many", fast
     )
-    yield Job("Encode 30 s, 8 kHz mono", "encode", clip("phone.wav", 30, 8_000, 1))
+    yield Job("Encode 30 s, 8 kHz mono", "encode", talk("phone.wav", 30, 8_000))
     yield Job("Encode 10 s, 96 kHz 5.1", "encode", clip("surround.wav", 10, 96_000, 6))
     yield Job("Encode 30 s, 48 kHz stereo", "encode", clip("song.wav", 30, 48_000, 2))
-    yield Job(f"Encode {long}, 48 kHz stereo, fast", "encode", folder / "long.wav", fast)
+    yield Job(f"Encode {long}, 16 kHz mono, fast", "encode", talk("long.wav", 60 * minutes), fast)
     yield decoding("the 0.3 s", "blip")
     yield decoding("the 8 kHz mono", "phone")
     yield decoding("the 5.1", "surround")
