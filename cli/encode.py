@@ -1,22 +1,18 @@
 """`neaf encode`: one file, many, or whole folders."""
 
 import sys
-import time
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
 import typer
 
-from neaf.cli.streams import STANDARD, SUFFIX, Force, Server, connect, open_output
-from neaf.cli.terminal import FAILURES, describe, progress_bar, say
+from neaf.cli.batch import Batch, plan
+from neaf.cli.streams import STANDARD, Force, Server
+from neaf.cli.terminal import progress_bar, say
 from neaf.spec.errors import OptionError
 from neaf.spec.options import Effort, EncodeOptions, ModelName, Tune
-from neaf.spec.report import Encoded
 
-Encoder = Callable[[Path | BinaryIO, Callable[[float], None]], Encoded]
+_REMOTE_LANES = 4  # jobs under way; more keeps more workers busy, fewer leaves room for others
 
 
 def encode(
@@ -52,98 +48,49 @@ def encode(
     options = EncodeOptions(model, bitrate, snr, tune, effort, architecture)
     if server and device != "auto":
         raise OptionError("a server's workers choose their own device; leave --device out")
-    into_folder = output and (output[-1] in "/\\" or Path(output).is_dir())
-    if len(inputs) == 1 and not inputs[0].is_dir() and not into_folder:
-        origin = inputs[0]
-        target = Path(output) if output else _beside(origin)
-        with _encoder(options, device, server) as encoder:
-            _encode_one(encoder, origin, target, force)
-        return
-
-    jobs = _plan(inputs, Path(output) if output else None)
-    failures = 0
-    with _encoder(options, device, server) as encoder:
-        for origin, target in jobs.items():
-            try:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                _encode_one(encoder, origin, target, force)
-            except FAILURES as error:
-                failures += 1
-                say(f"neaf: {origin}: {describe(error).removeprefix(f'{origin}: ')}")
+    jobs = plan(inputs, output)
+    with progress_bar(inputs[0].name if len(jobs) == 1 else f"{len(jobs):,} files") as progress:
+        batch = Batch(jobs, progress, force=force)
+        if server:
+            _encode_on(server, batch, options)
+        else:
+            _encode_here(batch, options, device)
     if len(jobs) > 1:
-        say(f"{len(jobs) - failures} encoded, {failures} failed")
-    raise typer.Exit(1 if failures else 0)
+        say(f"{len(jobs) - batch.failures} encoded, {batch.failures} failed")
+    raise typer.Exit(1 if batch.failures else 0)
 
 
-def _encode_one(encoder: Encoder, origin: Path, target: Path, force: bool) -> None:
-    started = time.perf_counter()
-    with open_output(target, origin, force=force) as file, progress_bar(origin.name) as progress:
-        encoded = encoder(sys.stdin.buffer if origin == STANDARD else origin, progress)
-        file.write(encoded)
-    report = encoded.report
-    for warning in report.warnings:
-        say(f"neaf: {origin}: warning: {warning}")
-    quality = "silence" if report.snr is None else f"SNR {report.snr:.1f} dB"
-    say(
-        f"{target}: {len(encoded):,} bytes, {report.bitrate:.1f} kbit/s, {quality},"
-        f" {time.perf_counter() - started:.1f} s on {report.device}"
-    )
-
-
-@contextmanager
-def _encoder(options: EncodeOptions, device: str, server: str | None) -> Iterator[Encoder]:
-    if server:
-        with connect(server) as client:
-            yield lambda audio, progress: client.encode(audio, progress=progress, **options.given())
-        return
+def _encode_here(batch: Batch, options: EncodeOptions, device: str) -> None:
     from neaf.codec import encode_recording, open_audio, resolve_device
 
     if device != "auto":
         resolve_device(device)  # a missing GPU is one error, and not one for each file
-
-    def encode_here(audio: Path | BinaryIO, progress: Callable[[float], None]) -> Encoded:
-        with open_audio(audio) as recording:
-            return encode_recording(recording, options, device=device, progress=progress)
-
-    yield encode_here
-
-
-def _beside(origin: Path) -> Path:
-    return origin if origin == STANDARD else origin.with_suffix(SUFFIX)
+    for origin in batch.waiting:
+        with (
+            batch.attempt(origin) as progress,
+            batch.output(origin) as save,
+            open_audio(_audio_at(origin)) as recording,
+        ):
+            save(encode_recording(recording, options, device=device, progress=progress))
 
 
-def _plan(inputs: list[Path], folder: Path | None) -> dict[Path, Path]:
-    """Each input file's output. A folder's tree is mirrored."""
-    if STANDARD in (*inputs, folder):
-        raise OptionError("- stands for one file, so it cannot go with a folder or other inputs")
-    if folder and (folder.is_file() or folder.suffix == SUFFIX):
-        raise OptionError(f"with several inputs, -o must name a folder, not {folder}")
-    places: dict[Path, Path] = {}
-    for given in inputs:
-        if given.suffix == SUFFIX and given.is_file():
-            continue  # from an earlier run, picked up by a shell pattern
-        root = given if given.is_dir() else given.parent
-        for origin in _files_in(given) if given.is_dir() else [given]:
-            places[origin] = folder / origin.relative_to(root) if folder else origin
-    if not places:
-        raise OptionError("there are no files to encode, other than bitstreams")
-    # talk.wav and talk.mp3 would share a name, so those keep their suffixes.
-    uses = Counter(map(_beside, places.values()))
-    jobs = {
-        origin: _beside(place) if uses[_beside(place)] == 1 else Path(f"{place}{SUFFIX}")
-        for origin, place in places.items()
-    }
-    for target, count in Counter(jobs.values()).items():
-        if count > 1:
-            raise OptionError(f"{count} inputs would be saved as {target}; encode them separately")
-    return jobs
+def _encode_on(server: str, batch: Batch, options: EncodeOptions) -> None:
+    import asyncio
+
+    from neaf.client import AsyncClient
+
+    async def lane(client: AsyncClient) -> None:
+        for origin in batch.waiting:
+            with batch.attempt(origin) as progress, batch.output(origin) as save:
+                save(await client.encode(_audio_at(origin), progress=progress, **options.given()))
+
+    async def run_lanes() -> None:
+        async with AsyncClient(server) as client, asyncio.TaskGroup() as lanes:
+            for _ in range(_REMOTE_LANES):
+                lanes.create_task(lane(client))
+
+    asyncio.run(run_lanes())
 
 
-def _files_in(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and path.suffix != SUFFIX
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
+def _audio_at(path: Path) -> Path | BinaryIO:
+    return sys.stdin.buffer if path == STANDARD else path

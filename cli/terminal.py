@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from neaf.spec.errors import NeafError
 
+Progress = Callable[[float], None]  # takes the share done
+
 FAILURES = NeafError, OSError, MemoryError
 
 
@@ -33,8 +35,8 @@ class Notes(logging.Handler):
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
-    """Yields a function that takes the share done. The bar shows only on a terminal."""
+def progress_bar(label: str) -> Iterator[Progress]:
+    """The bar shows only on a terminal."""
     if not sys.stderr.isatty():
         yield lambda share: None
         return

@@ -213,6 +213,19 @@ def test_an_interrupted_encode_leaves_nothing_behind(number):
     assert files() == before
 
 
+def test_an_interrupted_folder_cancels_its_jobs_and_leaves_nothing_behind(server, client, hold):
+    Path("in").mkdir()
+    for name in "abcdef":
+        Path("in", name).write_bytes(hold.wav)
+    before = files()
+    with subprocess.Popen([NEAF, "encode", "in", "--server", server.url]) as process:
+        hold.held()
+        process.terminate()
+        assert process.wait(60) == 128 + signal.SIGTERM
+    assert files() == before
+    assert client.jobs().jobs[0].state == "cancelled"
+
+
 @pytest.mark.parametrize(("command", "extra"), [("encode talk.wav", "codec"), ("serve", "server")])
 def test_a_missing_extra_is_named_in_one_line(command, extra):
     absent = "sys.modules.update(dict.fromkeys(['numpy', 'fastapi', 'pydantic_settings']))"
