@@ -1,6 +1,11 @@
-// Plays original and decoded together on one clock, and lets only one through. Switching moves
-// two gains and restarts nothing, so it has no gap and keeps its place to the sample.
+// Plays original and decoded together on one clock, and lets through one or their difference.
+// Switching moves two gains and restarts nothing, so it has no gap and keeps its place exactly.
 
+const GAINS = {
+  original: { original: 1, decoded: 0 },
+  decoded: { original: 0, decoded: 1 },
+  difference: { original: 1, decoded: -1 },
+};
 const FADE_S = 0.004;
 const LEAD_S = 0.03; // lets both sources be scheduled before either starts
 
@@ -45,7 +50,7 @@ export class Player {
     for (const [side, buffer] of Object.entries(this.#buffers)) {
       if (!buffer) continue;
       const source = new AudioBufferSourceNode(this.#context, { buffer });
-      const gate = new GainNode(this.#context, { gain: Number(side === this.#side) });
+      const gate = new GainNode(this.#context, { gain: GAINS[this.#side][side] });
       source.connect(gate).connect(this.#context.destination);
       source.start(start, this.#offset);
       source.onended = () => this.pause(0);
@@ -71,7 +76,7 @@ export class Player {
     this.#side = side;
     const now = this.#context?.currentTime;
     for (const voice of this.#voices) {
-      voice.gate.gain.setTargetAtTime(Number(voice.side === side), now, FADE_S);
+      voice.gate.gain.setTargetAtTime(GAINS[side][voice.side], now, FADE_S);
     }
   }
 

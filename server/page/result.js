@@ -33,7 +33,7 @@ export async function showResult(file, bitstream, job, signal) {
   describe(job);
   $("rate").value = info.rate;
   $("output-error").textContent = "";
-  sides.original.disabled = !shown.original;
+  sides.original.disabled = sides.difference.disabled = !shown.original;
   player.pause(0);
   hear("decoded");
   present(decoded);
@@ -62,8 +62,8 @@ function describe(job) {
   $("source").textContent = [info.layout, `${info.rate} Hz`, span(info.duration), info.model].join(" · ");
   const pcmBytes = 2 * info.frames * info.channels;
   const rows = [
-    ["Size", bytes(info.size), job ? `from ${bytes(file.size)}` : `${bytes(pcmBytes)} as 16-bit PCM`],
-    ["Bitrate", `${info.bitrate.toFixed(1)} kbit/s`, `${(pcmBytes / info.size).toFixed(1)}× below 16-bit PCM`],
+    ["Size", bytes(info.size), job ? `from ${bytes(file.size)}` : `${bytes(pcmBytes)} as PCM`],
+    ["Bitrate", `${info.bitrate.toFixed(1)} kbit/s`, `${(pcmBytes / info.size).toFixed(1)}× below PCM`],
   ];
   if (job) {
     const { snr } = job.result;
@@ -107,7 +107,6 @@ async function changeRate() {
   const [asked, result] = [$("rate").valueAsNumber, shown];
   const decoded = await preview(result, Math.min(Math.max(asked, BROWSER_RATES_HZ[0]), result.rate));
   if (result !== shown || asked !== $("rate").valueAsNumber) return;
-  // Resampling may round the length the other way, which does not show.
   present(decoded);
 }
 

@@ -47,6 +47,9 @@ function ticks(nyquist) {
   });
 }
 
+// After resampling, the two sides may differ in length by a sample.
+const sampleAt = (samples, i) => (i >= 0 && i < samples?.length ? samples[i] : 0);
+
 // Powers are added over channels, since adding samples would cancel opposite phases.
 function analyse(original, decoded) {
   const size = 2 ** Math.round(Math.log2(WINDOW_S * decoded.sampleRate));
@@ -61,9 +64,8 @@ function analyse(original, decoded) {
     for (let x = 0; x < WIDTH; x++) {
       const start = Math.round(((x + 0.5) / WIDTH) * b.length - size / 2);
       for (let i = 0; i < size; i++) {
-        const inside = start + i >= 0 && start + i < b.length;
-        re[i] = inside && a ? taper[i] * a[start + i] : 0;
-        im[i] = inside ? taper[i] * b[start + i] : 0;
+        re[i] = taper[i] * sampleAt(a, start + i);
+        im[i] = taper[i] * sampleAt(b, start + i);
       }
       // One transform serves both: the original is its real input, the decoded its imaginary.
       transform(re, im);

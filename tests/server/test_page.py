@@ -43,7 +43,8 @@ DROP = """([bytes, name]) => {
 BRIGHTNESS = """(canvas) => {
   const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
   const rows = Array(canvas.height).fill(0);
-  for (let i = 0; i < data.length; i += 4) rows[(i / 4 / canvas.width) | 0] += data[i] + data[i + 1];
+  const stride = 4 * canvas.width;
+  for (let i = 0; i < data.length; i += 4) rows[(i / stride) | 0] += data[i] + data[i + 1];
   return rows.map((sum) => sum / canvas.width);
 }"""
 
@@ -157,6 +158,31 @@ def test_switching_sides_has_no_gap_and_keeps_the_place(page):
     assert (hissing[0], len(switches)) == (False, 2)
     for at in switches:
         assert abs(hums[at + 3] - hums[at - 3]) < 0.03
+
+
+def test_the_difference_is_heard_alone(page):
+    hum = 0.5 * np.sin(2 * np.pi * 100 * np.arange(80_003) / 16_000)
+    hiss = np.random.default_rng(0).normal(0, 0.003, len(hum))
+    encode(page, wav_of(hum + hiss), "hum", 4, "Waveform")
+    page.get_by_label("Difference", exact=True).check()
+    page.get_by_role("button", name="Play").click()
+    wait_for(lambda: page.evaluate("heard.filter(Boolean).length") > 20_000, "playback")
+    heard = np.array(page.evaluate("heard.filter(Boolean)"))
+    assert heard.std() == pytest.approx(hiss.std(), rel=0.5)
+
+
+def test_a_lower_output_rate_takes_the_top_off_the_decoded_side_alone(page):
+    encode(page, wav_of(np.random.default_rng(0).normal(0, 0.1, 16_003)), "noise")
+    original, top = brightness(page, "original"), brightness(page, "decoded")[20:50].mean()
+    page.get_by_label("Output rate").fill("8000")
+    page.keyboard.press("Tab")
+    wait_for(lambda: brightness(page, "decoded")[20:50].mean() < top / 2, "the new picture", 40)
+    np.testing.assert_allclose(brightness(page, "original"), original, atol=2)
+
+
+def test_the_api_s_manual_needs_no_outside_host(page):
+    page.get_by_role("link", name="API").click()
+    expect(page.get_by_text("/v1/encode")).to_be_visible()
 
 
 def test_the_original_of_a_lossy_file_is_lined_up_with_the_decode(page):
