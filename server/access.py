@@ -20,7 +20,7 @@ LOCAL_OWNER = "local"
 
 _PROBES = ("/healthz", "/readyz")
 # The same for everyone, and the page is where a browser's user types the key.
-_STATIC = re.compile(r"/|/page/[\w.-]+|/docs|/openapi\.json")
+_STATIC = re.compile(r"/|/(page|docs/files)/[\w.-]+|/docs|/openapi\.json")
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:]+)\]|(?P<name>[\w.-]+))(?::[0-9]+)?")
 
 

@@ -7,6 +7,7 @@ from fastapi import Depends, FastAPI, Response
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -24,7 +25,9 @@ _PAGE_POLICY = (
 
 
 def create_app(service: Service, owners: frozenset[str]) -> FastAPI:
-    app = FastAPI(
+    # FastAPI's own /docs would run a script from another host, on the origin that holds the key.
+    app = FastAPIOffline(
+        static_url="/docs/files",
         title="neaf",
         summary="Upload audio, get a small safetensors bitstream, decode it at any rate.",
         version=version("neaf"),

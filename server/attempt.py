@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import threading
 import time
 from collections import deque
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
+import torch
 from dbos import DBOS
 from dbos import error as dbos_error
 from sqlalchemy.exc import IntegrityError
@@ -16,7 +18,8 @@ from sqlalchemy.exc import IntegrityError
 from neaf.client.errors import JobCrashedError, ServiceError, UnavailableError, to_problem
 from neaf.client.schemas import Result
 from neaf.codec import encode_recording, estimate_s, open_audio
-from neaf.server.blobs import Blobs, Checkpoints, StorageError
+from neaf.server.blobs import Blobs, StorageError
+from neaf.server.checkpoints import Checkpoints
 from neaf.server.jobs import LANES, PROGRESS_EVENT, Jobs, lane_for
 from neaf.server.records import Progress, Record
 from neaf.spec.errors import LimitError, NeafError
@@ -77,6 +80,10 @@ class Attempt:
             self._fail(UnavailableError(f"the worker's disk failed: {error.strerror}"))
         except MemoryError:
             self._fail(UnavailableError("the worker ran out of memory"))
+        except torch.AcceleratorError:
+            # CUDA stays broken for the life of the process, which would fail every job it took.
+            log.exception("the GPU failed on job %s, so this worker ends", self._ticket.id)
+            os._exit(1)
         except Exception as error:
             self._fail(ServiceError(f"the worker failed with {type(error).__name__}"))
         return self._state
@@ -128,7 +135,7 @@ class Attempt:
                 options,
                 device=self._workshop.device,
                 progress=self._advance,
-                checkpoints=Checkpoints(blobs, f"{ticket.work}/checkpoints", self._forgive),
+                checkpoints=Checkpoints(self._workshop.jobs, blobs, ticket, self._note_checkpoint),
             )
         self._state.warnings = list(encoded.report.warnings)
         result = Result(
@@ -168,9 +175,10 @@ class Attempt:
                 self._leave_for(lane_for(self._state.eta_s))
         self._tick()
 
-    def _forgive(self) -> None:
-        """A job that gets somewhere between crashes is not what causes them."""
-        self._state.tries = 1
+    def _note_checkpoint(self, event: str, digest: str) -> None:
+        _set_event(event, digest)
+        self._state.tries = 1  # a job that gets somewhere between crashes is not their cause
+        self._tick()
 
     def _leave_for(self, lane: str) -> None:
         if LANES[lane] > LANES[self._lane]:
@@ -193,8 +201,12 @@ class Attempt:
         return time.monotonic() - self._published_s >= _PUBLISH_EVERY_S
 
     def _publish(self) -> None:
-        try:
-            DBOS.set_event(PROGRESS_EVENT, self._state.model_dump())
-        except (dbos_error.DBOSBaseException, IntegrityError):  # the latter: it was deleted
-            raise Abandoned from None
+        _set_event(PROGRESS_EVENT, self._state.model_dump())
         self._published_s = time.monotonic()
+
+
+def _set_event(name: str, value: object) -> None:
+    try:
+        DBOS.set_event(name, value)
+    except (dbos_error.DBOSBaseException, IntegrityError):  # the latter: the job was deleted
+        raise Abandoned from None

@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import IO
@@ -109,19 +109,3 @@ def open_blobs(settings: Settings) -> Blobs:
     except StorageError as error:
         raise OptionError(f"setting blob_url: {str(error).splitlines()[0]}") from error
     return Blobs(store)
-
-
-class Checkpoints:
-    """The finished parts of one job's fit."""
-
-    def __init__(self, blobs: Blobs, prefix: str, on_save: Callable[[], None]) -> None:
-        self._blobs, self._prefix, self._on_save = blobs, prefix, on_save
-
-    def get(self, key: str, /) -> bytes | None:
-        with suppress(FileNotFoundError):
-            return self._blobs.get(f"{self._prefix}/{key}")
-        return None
-
-    def __setitem__(self, key: str, value: bytes, /) -> None:
-        self._blobs.put(f"{self._prefix}/{key}", value)
-        self._on_save()

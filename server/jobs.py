@@ -67,10 +67,14 @@ class Jobs:
             return record
         raise NotFoundError("there is no such job; it may have expired or been deleted")
 
+    def event(self, job_id: str, name: str) -> Any:
+        """What the job's worker last published under this name, or None."""
+        return self._dbos.get_event(job_id, name, timeout_seconds=0)
+
     def progress(self, record: Record) -> Progress:
         published = record.status.output
         if published is None and record.status.executor_id:
-            published = self._dbos.get_event(record.ticket.id, PROGRESS_EVENT, timeout_seconds=0)
+            published = self.event(record.ticket.id, PROGRESS_EVENT)
         return Progress.model_validate(published or {})
 
     def show(self, record: Record) -> Job:

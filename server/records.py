@@ -38,6 +38,9 @@ class Ticket(BaseModel):
     def upload(self) -> str:
         return f"{self.work}/upload"
 
+    def checkpoint(self, sha256: str) -> str:
+        return f"{self.work}/checkpoints/{sha256}"
+
     @property
     def results(self) -> str:
         return f"{RESULTS}/{self.folder}"

@@ -1,18 +1,16 @@
 """What the routes share."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
 import sqlalchemy as sa
 from fastapi import Depends, Request
-from starlette.concurrency import run_in_threadpool
 
 from neaf.client.errors import BusyError, UnavailableError
 from neaf.client.schemas import Job
 from neaf.server.blobs import open_blobs
+from neaf.server.following import Follower
 from neaf.server.intake import Intake
 from neaf.server.jobs import Jobs
 from neaf.server.records import Record
@@ -27,6 +25,7 @@ class Service:
         self.jobs = Jobs(engine, self.blobs, settings.keep_s, patient=False)
         self.intake = Intake(settings, self.jobs, self.blobs)
         self.roster = Roster(engine, settings.worker_timeout_s)
+        self._follower = Follower(self.jobs)
         self.warm = False
         self.closing = False
         self.decodes = 0
@@ -42,22 +41,10 @@ class Service:
             self.decodes -= 1
 
     async def follow(self, job_id: str, owner: str) -> AsyncIterator[tuple[Record, Job]]:
-        """The job, again and again, until it has ended. The pauses grow with the wait, so they
-        add at most a twentieth to it."""
-
-        def look() -> tuple[Record, Job]:
-            record = self.jobs.owned(job_id, owner)
-            return record, self.jobs.show(record)
-
-        began_s = time.monotonic()
-        while True:
-            record, job = await run_in_threadpool(look)
+        async for record, job in self._follower.follow(job_id, owner):
             yield record, job
-            if job.ended:
-                return
-            if self.closing:
+            if self.closing and not job.ended:
                 raise UnavailableError(f"the server is stopping; job {job_id} carries on")
-            await asyncio.sleep(min(max((time.monotonic() - began_s) / 20, 0.03), 0.5))
 
 
 async def _service(request: Request) -> Service:

@@ -14,7 +14,6 @@ from neaf.client import Client
 from tests.signals import music
 
 RATE = 16_000
-SLOW = {"model": "neff-sine", "effort": "best"}  # a minute or more, on a minute of audio
 ROOT = Path(__file__).parents[1]
 WITH_FAULTS = {"PYTHONPATH": str(ROOT / "tests" / "faults")}
 

@@ -3,9 +3,11 @@
 hold FILE    pause in mid-fit, after two checkpoints if `artist` is set, for as long as FILE exists
 crawl FILE   take an hour, whatever the estimate said
 poison FILE  kill the worker
+gpu FILE     fail as CUDA does, on the first try
 bug FILE     raise an exception that nobody expects
 
-What happens is appended to FILE.log.
+What happens is appended to FILE.log. A `comment` of digits sets the fit's estimate, in seconds.
+With COLD_WORKERS set, a worker skips its warm-up, which makes the many restarts quicker.
 """
 
 import os
@@ -18,11 +20,15 @@ from pathlib import Path
 def install():
     from neaf import codec
 
-    encode_recording = codec.encode_recording
+    encode_recording, estimate_s = codec.encode_recording, codec.estimate_s
+
+    def estimated(source, options):
+        comment = source.tags.get("comment", "")
+        return float(comment) if comment.isdecimal() else estimate_s(source, options)
 
     def faulty(recording, options, *, device, progress, checkpoints):
         fault, _, name = recording.source.tags.get("title", "").partition(" ")
-        if fault not in ("hold", "crawl", "poison", "bug"):
+        if fault not in ("hold", "crawl", "poison", "gpu", "bug"):
             return encode_recording(
                 recording, options, device=device, progress=progress, checkpoints=checkpoints
             )
@@ -60,13 +66,18 @@ def install():
             progress((time.monotonic() - began) / 3600)
         if fault == "poison":
             os.kill(os.getpid(), signal.SIGKILL)
+        if fault == "gpu" and Path(name).exists():
+            Path(name).unlink()
+            raise sys.modules["torch"].AcceleratorError("CUDA error: unspecified launch failure")
         if fault == "bug":
             raise ZeroDivisionError("a secret of the worker's")
         return encode_recording(
             recording, options, device=device, progress=hold, checkpoints=Noted()
         )
 
-    codec.encode_recording = faulty
+    codec.encode_recording, codec.estimate_s = faulty, estimated
+    if "COLD_WORKERS" in os.environ:
+        codec.warm_up = lambda: None
 
 
 if any(argument.endswith("worker") for argument in sys.orig_argv):

@@ -12,14 +12,14 @@ from neaf import codec
 from neaf.bench.launch import Server, wait_for
 from neaf.client import Client, JobCrashedError
 from neaf.server.attempt import MAX_TRIES
-from tests.service import SLOW, WITH_FAULTS, Fault, assert_problem, clip, stored
+from tests.service import WITH_FAULTS, Fault, assert_problem, clip, stored
 from tests.signals import snr_db
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     # A heartbeat that never times out shows that a restart alone brings jobs back.
-    env = WITH_FAULTS | {"NEAF_WORKER_TIMEOUT_S": "9999", "NEAF_DEVICE": "cpu"}
+    env = WITH_FAULTS | {"NEAF_WORKER_TIMEOUT_S": "9999", "NEAF_DEVICE": "cpu", "COLD_WORKERS": ""}
     with Server(tmp_path_factory.mktemp("durable"), env) as running:
         running.wait_until_ready()
         yield running
@@ -91,16 +91,22 @@ def test_a_long_job_resumes_from_its_finished_chunks(client, tmp_path):
     assert len(long.pids("reused")) == saved > 0
 
 
+def test_a_gpu_fault_ends_the_worker_and_not_the_job(client, tmp_path):
+    fault = Fault("gpu", tmp_path)
+    assert_right(fault, client.encode(fault.wav))
+    assert len(set(fault.pids("began"))) == 2
+
+
 def test_a_job_that_kills_every_worker_fails_alone(server, client, tmp_path):
-    neighbour = Fault("hold", tmp_path, 60)
-    innocent = client.submit(neighbour.wav, **SLOW)  # in another lane, so both die together
+    neighbour = Fault("hold", tmp_path, comment="100")  # in another lane, so both die together
+    innocent = client.submit(neighbour.wav)
     neighbour.held()
     poison = Fault("poison", tmp_path)
     guilty, behind = client.submit(poison.wav), client.submit(clip())
     assert client.wait(behind, timeout=600).state == "succeeded"
     assert len(neighbour.pids("began")) > 1
-    assert not client.job(innocent).ended
-    client.cancel(innocent)
+    neighbour.release()
+    assert_right(neighbour, client.result(innocent))
     with pytest.raises(JobCrashedError, match=f"{MAX_TRIES} times"):
         client.result(guilty)
     assert len(poison.pids("began")) == MAX_TRIES

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from neaf import codec
 from neaf.bench.launch import wait_for
 from neaf.client import Client
-from tests.service import RATE, SLOW, Fault, assert_problem, clip, stored, wav_of
+from tests.service import RATE, Fault, assert_problem, clip, stored, wav_of
 from tests.signals import music, snr_db
 
 ASYNC = {"Prefer": "respond-async"}
@@ -229,7 +229,7 @@ def test_a_client_that_stops_waiting_stops_its_fit(server, client, hold):
 
 
 def test_a_long_fit_announces_its_time_and_does_not_hold_up_a_short_one(client):
-    long = client.submit(clip(60), **SLOW)
+    long = client.submit(clip(60), model="neff-sine", effort="best")
     try:
         assert wait_for(lambda: client.job(long).eta_s, "an estimate") > 10
         assert client.encode(clip()).report.snr > 5

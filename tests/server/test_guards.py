@@ -90,7 +90,8 @@ def test_a_key_is_checked_before_the_body_is_read(strict):
         response = httpx.get(strict.url + path)
         assert_problem(response, 401, "bad-key")
         assert response.headers["WWW-Authenticate"] == "Bearer"
-    for path in "/healthz", "/readyz", "/", "/page/main.js", "/openapi.json":
+    public = "/", "/page/main.js", "/docs", "/docs/files/swagger-ui.css", "/openapi.json"
+    for path in "/healthz", "/readyz", *public:
         assert httpx.get(strict.url + path).status_code == 200
     with Client(strict.url, "") as client, pytest.raises(AuthError):
         client.submit(bytes(3_000_000))
