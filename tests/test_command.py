@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from neaf.bench.launch import wait_for
 from neaf.cli.main import main
 from neaf.codec import decode, inspect
 from tests.clips import long_bitstream, short_bitstream
@@ -219,11 +220,12 @@ def test_an_interrupted_folder_cancels_its_jobs_and_leaves_nothing_behind(server
         Path("in", name).write_bytes(hold.wav)
     before = files()
     with subprocess.Popen([NEAF, "encode", "in", "--server", server.url]) as process:
+        wait_for(lambda: sum(not job.ended for job in client.jobs(4).jobs) == 4, "four jobs")
         hold.held()
         process.terminate()
         assert process.wait(60) == 128 + signal.SIGTERM
     assert files() == before
-    assert client.jobs().jobs[0].state == "cancelled"
+    assert [job.state for job in client.jobs(4).jobs] == ["cancelled"] * 4
 
 
 @pytest.mark.parametrize(("command", "extra"), [("encode talk.wav", "codec"), ("serve", "server")])
