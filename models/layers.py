@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from neaf.models.kan import fourier_features
+from neaf.models.product import affine
 
 _SPLINE_INTERVALS = 5  # over [-1, 1]
 _TAPS = 8  # table entries behind each value of a series: enough for float32's precision
@@ -36,8 +37,7 @@ class Layer(nn.Module):
         return (1 + self.expand(x).square().sum(1).mean(1)) / self.weight.shape[2]
 
     def forward(self, x: Tensor) -> Tensor:
-        features = self.expand(x).expand(len(self.weight), -1, -1)
-        return torch.baddbmm(self.weight[..., :1], self.weight[..., 1:], features)
+        return affine(self.weight, self.expand(x).expand(len(self.weight), -1, -1))
 
 
 class FourierLayer(Layer):

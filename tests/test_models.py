@@ -9,7 +9,7 @@ from scipy.interpolate import BSpline
 
 from neaf.codec.paper.fast_sine import FastSine
 from neaf.codec.paper.network import Gains, build, draw_cycles, initialise
-from neaf.models import heads
+from neaf.models import heads, product
 from neaf.models.activations import activation
 from neaf.models.encodings import Identity, Neff, Rff
 from neaf.models.kan import FourierKanLayer, fourier_features
@@ -190,3 +190,15 @@ def test_an_architecture_survives_its_own_text():
 def test_a_bad_architecture_is_refused_with_its_cause(model, text, cause):
     with pytest.raises(OptionError, match=cause):
         Architecture.parse(model, text)
+
+
+def test_a_wide_layers_shortcut_keeps_its_values_exact_and_its_gradient_close(monkeypatch):
+    weight, features = seeded(2, 64, 65).requires_grad_(), seeded(2, 64, 30).requires_grad_()
+    results = []
+    for native in False, True:
+        monkeypatch.setattr(product, "_HAS_BFLOAT16", native)
+        outputs = product.affine(weight, features)
+        results.append((outputs, *torch.autograd.grad(outputs.sin().sum(), (weight, features))))
+    assert torch.equal(results[0][0], results[1][0])
+    for exact, rough in list(zip(*results, strict=True))[1:]:
+        assert 0 < (rough - exact).norm() < 0.01 * exact.norm()

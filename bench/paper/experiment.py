@@ -22,7 +22,7 @@ Signal = NDArray[np.float32]
 _SPOKEN_TABLES = "heads", "super-resolution"
 _LEAST_SPOKEN_S = 0.3  # PESQ needs a quarter of a second
 _LEAST_FRAMES = 2048
-_FULL_SIZE_BATCH = 2048
+_FULL_SIZE_BATCH = 8192
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Budget:
 BUDGETS = {"reduced": Budget(1 / 64, 24, tuned=True), "full": Budget(1, 1000, tuned=False)}
 # What the tuned recipe takes to pass the paper's figure; other clips get the first entry.
 FULL_SIZE_EPOCHS = {
-    "neff-sine": {"bach": 30, "counting": 16, "blues": 12},
-    "fourier-kan": {"bach": 20, "counting": 4, "blues": 8},
+    "neff-sine": {"bach": 60, "counting": 60, "blues": 50},
+    "fourier-kan": {"bach": 30, "counting": 12, "blues": 20},
 }
 
 
@@ -77,13 +77,12 @@ def design(cell: Cell, budget: Budget, epochs: int | None) -> Experiment:
     frames = _loudest(clip.samples, round(share * len(clip.samples)))
     fit_rate = LOW_RATE_HZ if cell.table == "super-resolution" else clip.rate
     samples = (epochs or budget.epochs) * (frames.stop - frames.start) * fit_rate / clip.rate
-    batch = 16_384 if not budget.tuned else _FULL_SIZE_BATCH if share == 1 else 512
+    batch = 16_384 if not budget.tuned else _FULL_SIZE_BATCH if cell.table == "full-size" else 512
     steps = math.ceil(samples / batch)
     recipe = recipes.published(steps)
     if budget.tuned:
-        recipe = recipes.tuned(shape, steps, batch, len(clip.samples))
-    if cell.table != "full-size":  # this gain would hide the effect of NeFF's frequencies
-        recipe = replace(recipe, gains=recipe.gains._replace(top_octave=1.0))
+        stretch = cell.table == "full-size"  # it would hide the effect of NeFF's frequencies
+        recipe = recipes.tuned(shape, steps, batch, len(clip.samples), stretch)
     return Experiment(cell, shape, recipe, frames, fit_rate)
 
 

@@ -22,6 +22,7 @@ _LEAST_LOAD = 1 << 16
 _SNR_MARGIN = 0.999  # the decoder's float sums differ a little from the fit's
 _LEAST_BYTES_PER_CHANNEL = 40  # for a clip of one segment, so that it is more than a hum
 _SECONDS_PER_WORK = 6e-11  # of a step, on two cores; see Architecture.work
+_SERIES_WORK = 1500  # for each unit of a Fourier series: its table, and that table's gradient
 _EXTRA_STEPS = 20  # what the start and the searches for step sizes cost
 _ERROR = struct.Struct("<d")
 
@@ -64,7 +65,8 @@ def estimate_s(source: Source, options: EncodeOptions) -> float:
     layout = draft_layout(source, options)
     recipe = plan_of(layout, options).recipe
     samples = recipe.steps * min(recipe.batch, layout.span) + _EXTRA_STEPS * layout.span
-    work = layout.architecture.work(source.channels)
+    shape = layout.architecture
+    work = shape.work(source.channels) + _SERIES_WORK * shape.width * shape.starts_with_series
     return _SECONDS_PER_WORK * work * samples * layout.segment_count
 
 

@@ -9,7 +9,8 @@ from neaf.spec.architecture import Architecture
 
 _SOFTMAX_RATE = 0.04  # of the last layer, whose scores have far to go
 _KAN_RADIANS_PER_FRAME = 0.018  # about how fast the first layer's outputs move at the start
-_NEFF_PERIOD = 40  # frames: a highest frequency slower than this starts with larger weights
+_USUAL_BATCH = 2048  # a larger one has less noise, and bears a higher rate
+_NEFF_PERIOD = 19  # frames: a top octave of this period needs no larger weights
 _MOST_TOP_GAIN = 8
 _BELL_SWING = 2.5  # in widths of a bell; at Kaiming's scale a stack of narrow bells is chaotic
 
@@ -49,27 +50,38 @@ def published(steps: int, batch: int = 16_384) -> Recipe:
     )
 
 
-def tuned(architecture: Architecture, steps: int, batch: int, frames: int) -> Recipe:
+def tuned(
+    architecture: Architecture, steps: int, batch: int, frames: int, stretch: bool = True
+) -> Recipe:
     """SOAP on small batches, from random first weights. `frames` fill the times from -1 to 1."""
     a = architecture
-    settings = _mlp_settings if a.model == "neff-sine" else _kan_settings
-    rate, first, last, gains = settings(a, frames)
+    if a.model == "fourier-kan":
+        rate, first, last, gains = _kan_settings(a, frames)
+    else:
+        rate, first, last, gains = _mlp_settings(a)
+        gains = _stretched(gains, a, frames) if stretch else gains
     last = last if a.head == "linear" else _SOFTMAX_RATE
-    return Recipe(steps, batch, rate, outer_rates=(first / rate, last / rate), gains=gains)
+    boost = max(batch / _USUAL_BATCH, 1) ** 0.25
+    return Recipe(steps, batch, rate * boost, outer_rates=(first / rate, last / rate), gains=gains)
 
 
-def _mlp_settings(a: Architecture, frames: int) -> tuple[float, float, float, Gains]:
+def _mlp_settings(a: Architecture) -> tuple[float, float, float, Gains]:
     """Rates of the hidden, first and last layers. A narrow network starts softly, moves fast."""
     narrowness = 256 / a.width
     slope, is_sine = activation(a.activation, a.omega, a.a, a.b).slope, "sine" in a.activation
     rate = (9e-3 if is_sine else 3e-3) * min(narrowness, 9) / slope
     hidden = 1 if is_sine else min(_BELL_SWING / slope, 1)
     gains = Gains(min(max(narrowness**-0.5, 0.3), 1), hidden, min(1 / narrowness, 1))
-    if is_sine and a.encoding == "neff":
-        # Where NeFF stops below the audio's frequencies, a wider swing makes their harmonics.
-        period = frames / 2 ** (a.frequency_count - 1)
-        gains = gains._replace(top_octave=min(max(period / _NEFF_PERIOD, 1), _MOST_TOP_GAIN))
     return rate, rate, min(3e-4 * narrowness**1.6, 0.012), gains
+
+
+def _stretched(gains: Gains, a: Architecture, frames: int) -> Gains:
+    """Where NeFF stops below the audio's frequencies, sines that swing wider on its top octave
+    make harmonics of it. The other weights then start softer, or the fit collapses."""
+    gain = frames / 2 ** (a.frequency_count - 1) / _NEFF_PERIOD
+    if "sine" not in a.activation or a.encoding != "neff" or gain < 2:
+        return gains
+    return Gains(min(gains.first, 0.5), 0.6, gains.last, min(gain, _MOST_TOP_GAIN))
 
 
 def _kan_settings(a: Architecture, frames: int) -> tuple[float, float, float, Gains]:
