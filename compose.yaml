@@ -71,11 +71,11 @@ services:
     environment: *s3-keys
     volumes: [blobs:/data]
     healthcheck:
-      # Also makes the bucket, which is a folder of the filer.
+      # Healthy once the bucket exists. If it does not, it is made for the next round.
       test: >-
-        wget -qO /dev/null --post-data= http://127.0.0.1:8888/buckets/neaf/;
-        wget -qO /dev/null http://127.0.0.1:8888/buckets/neaf/ &&
-        wget -qO /dev/null http://127.0.0.1:8333/healthz
+        wget -qO /dev/null http://127.0.0.1:8333/healthz || exit 1;
+        wget -qO /dev/null http://127.0.0.1:8888/buckets/neaf/ && exit 0;
+        echo s3.bucket.create -name neaf | weed shell -master=127.0.0.1:9333; exit 1
       interval: 5s
       retries: 20
 
