@@ -88,15 +88,14 @@ def test_silence_has_no_snr_and_a_cut_recording_has_a_warning(http):
         ("bitrate=nan", None, 422, "bad-option", "bitrate"),
         ("model=mp3", None, 422, "bad-option", "local-kan"),
         ("bitrate=8&snr=20", None, 422, "bad-option", "not both"),
-        ("model=neff-sine&architecture=width=9999999", None, None, None, "width"),
+        ("model=neff-sine&architecture=width=9999999", None, 422, "bad-option", "width"),
         ("bitrate=0.01", None, 422, "target-not-met", "least"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_request_gets_a_problem_that_names_the_cause(http, query, body, status, code, words):
     response = http.post(f"/v1/encode?{query}", content=clip(4) if body is None else body)
-    assert 400 <= response.status_code < 500
-    assert_problem(response, status or response.status_code, code or response.json()["code"], words)
+    assert_problem(response, status, code, words)
 
 
 def test_options_in_a_form_are_refused_rather_than_ignored(http):

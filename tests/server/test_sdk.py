@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -209,5 +210,7 @@ def test_the_async_client_runs_jobs_side_by_side_and_cancels_with_its_task(serve
 def test_the_demo_sends_a_clip_through_its_own_server(tmp_path):
     ended = subprocess.run([*NEAF, "demo"], cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
-    assert "32.0 kbit/s" in ended.stdout or "31." in ended.stdout
+    bitrate, snr = re.search(r"([\d.]+) kbit/s, ([\d.]+) dB", ended.stdout).groups()
+    assert 31.6 <= float(bitrate) <= 32
+    assert float(snr) > 10
     assert not list(tmp_path.iterdir())
