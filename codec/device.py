@@ -1,8 +1,13 @@
 """Which device a fit runs on."""
 
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
 
 from neaf.spec.errors import DeviceError, OptionError
+
+Result = TypeVar("Result")
 
 
 def resolve_device(name: str) -> str:
@@ -22,3 +27,29 @@ def resolve_device(name: str) -> str:
         return "cpu"
     found = f"only {count} CUDA GPU{'s' * (count > 1)}" if count else "no CUDA GPU"
     raise DeviceError(f"device {name} is not available: torch finds {found}")
+
+
+def within_memory(work: Callable[[int], Result], batch: int, least: int, device: str) -> Result:
+    """Call `work` with a batch size, which is halved whenever the device runs out of memory."""
+    import torch
+
+    while batch >= least:
+        try:
+            return work(batch)
+        except torch.OutOfMemoryError:
+            batch //= 2
+    raise DeviceError(f"{device} has too little free memory for this fit")
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For small tensors. torch's threads spin while they wait for each other, which was 26 times
+    slower than one thread when another program held one of two cores."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -21,5 +21,5 @@ def float_kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """A step of a hot loop. It cannot allocate, and in return pays no reference counting."""
-    compiler = njit(cache=True, nogil=True, error_model="numpy", forceinline=True, _nrt=False)
-    return cast(Function, compiler(function))
+    options: dict[str, Any] = {"forceinline": True, "_nrt": False}
+    return cast(Function, njit(cache=True, nogil=True, error_model="numpy", **options)(function))

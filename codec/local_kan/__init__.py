@@ -1,1 +1,1 @@
-"""The default model: a windowed Fourier layer, coded under a Fourier-KAN fitted to the clip."""
+"""`local-kan`: what encoder and decoder share is here, and the encoder's choices are in `fit`."""

@@ -31,38 +31,60 @@ def _slope_table(unit: int, steepness: int) -> tuple[Floats, Ints]:
 
 
 class Basis:
-    """Signals are (channels, frames), with `grid.spill_frames` more at each end of the span."""
+    """Signals are (channels, span), with their joins folded in. Spilled ones are not folded, and
+    have `grid.spill_frames` more at each end."""
 
     def __init__(self, grid: Grid, steepness: int) -> None:
         self.grid, self.steepness = grid, steepness
         self._gains, self._starts = _slope_table(grid.unit, steepness)
 
     def blocks(self, signal: Floats, length: int, at: Ints, left: Ints, right: Ints) -> Floats:
-        """(blocks, channels, length): the coefficients of any blocks of one length."""
+        """(blocks, channels, length): the coefficients of any blocks of one length, spilled."""
         folded = np.empty((len(at), len(signal), length), np.float32)
         _fold(signal, at + self.grid.spill_frames, left, right, self._gains, self._starts, folded)
         return _cosine_transform(folded)
 
+    def fold_joins(self, spilled: Floats, knots: Knots) -> Floats:
+        spill, signal = self.grid.spill_frames, spilled.copy()
+        self._turn(signal, knots.at[[0, -1]] + spill, knots.reach[[0, -1]], -1)
+        return np.ascontiguousarray(signal[:, spill:-spill])
+
+    def unfold_joins(self, signal: Floats, knots: Knots) -> Floats:
+        spill = self.grid.spill_frames
+        spilled = np.pad(signal, ((0, 0), (spill, spill)))
+        self._turn(spilled, knots.at[[0, -1]] + spill, knots.reach[[0, -1]], 1)
+        return spilled
+
     def analyse(self, signal: Floats, knots: Knots) -> Floats:
-        """(channels, span): each block's coefficients, in the place of its frames."""
-        coefficients = np.empty((len(signal), knots.at[-1]), np.float32)
-        for length, which in by_length(knots.lengths):
-            at = knots.at[which]
-            blocks = self.blocks(signal, length, at, knots.reach[which], knots.reach[which + 1])
-            _place(blocks, at, coefficients)
-        return coefficients
+        """Turn a signal, in place, into each block's coefficients in the place of its frames."""
+        self._turn(signal, knots.at[1:-1], knots.reach[1:-1], -1)
+        return _transform_blocks(signal, knots)
 
     def synthesise(self, coefficients: Floats, knots: Knots) -> Floats:
-        spill = self.grid.spill_frames
-        signal = np.zeros((len(coefficients), knots.at[-1] + 2 * spill), np.float32)
-        for length, which in by_length(knots.lengths):
-            blocks = np.stack([coefficients[:, at : at + length] for at in knots.at[which]])
-            _place(_cosine_transform(blocks), knots.at[which] + spill, signal)
-        _unfold(signal, knots.at + spill, knots.reach, self._gains, self._starts)
+        """Undo `analyse`, also in place."""
+        signal = _transform_blocks(coefficients, knots)
+        self._turn(signal, knots.at[1:-1], knots.reach[1:-1], 1)
         return signal
 
+    def to_short(self, signal: Floats, length: int) -> Floats:
+        """`analyse` for blocks of one length that overlap fully: (channels, blocks, length)."""
+        self._turn_evenly(signal, length, -1)
+        return _cosine_transform(signal.reshape(len(signal), -1, length))
+
+    def from_short(self, spectra: Floats) -> Floats:
+        signal = _cosine_transform(spectra).reshape(len(spectra), -1)
+        self._turn_evenly(signal, spectra.shape[2], 1)
+        return signal
+
+    def _turn_evenly(self, signal: Floats, length: int, direction: int) -> None:
+        at = np.arange(length, signal.shape[1], length)
+        self._turn(signal, at, np.full_like(at, length // 2), direction)
+
+    def _turn(self, signal: Floats, at: Ints, reach: Ints, direction: int) -> None:
+        _turn_knots(signal, at, reach, self._gains, self._starts, np.float32(direction))
+
     def evaluate(self, coefficients: Floats, knots: Knots, times: NDArray[np.float64]) -> Floats:
-        """(times, channels): the layer's sum at ascending times, in frames from the chunk's start."""
+        """(times, channels): the layer's sum at ascending times, in frames from its start."""
         values = np.zeros((len(times), len(coefficients)), np.float32)
         times = times + 0.5  # knots lie halfway between samples
         firsts = np.searchsorted(times, knots.at[:-1] - knots.reach[:-1])
@@ -82,6 +104,14 @@ class Basis:
 def by_length(lengths: Ints) -> list[tuple[int, Ints]]:
     """The blocks of each length, so that they transform as one batch."""
     return [(length, np.flatnonzero(lengths == length)) for length in set(lengths.tolist())]
+
+
+def _transform_blocks(values: Floats, knots: Knots) -> Floats:
+    for length, which in by_length(knots.lengths):
+        blocks = np.empty((len(which), len(values), length), np.float32)
+        _exchange(blocks, knots.at[which], values, False)
+        _exchange(_cosine_transform(blocks), knots.at[which], values, True)
+    return values
 
 
 def _cosine_transform(blocks: Floats) -> Floats:
@@ -129,23 +159,27 @@ def _fold(
 
 
 @float_kernel
-def _unfold(signal: Floats, at: Ints, reach: Ints, gains: Floats, starts: Ints) -> None:
-    for knot in range(len(at)):
-        size = reach[knot]
-        near, far = gains[0, starts[size] :], gains[1, starts[size] :]
-        for channel in range(len(signal)):
+def _turn_knots(
+    signal: Floats, at: Ints, reach: Ints, gains: Floats, starts: Ints, direction: np.float32
+) -> None:
+    """Fold (-1) or unfold (1) in place: a rotation of samples that face each other at a knot."""
+    for channel in range(len(signal)):
+        for knot in range(len(at)):
+            size = reach[knot]
+            near, far = gains[0, starts[size] :], gains[1, starts[size] :]
             before, after = signal[channel, at[knot] - size :], signal[channel, at[knot] :]
             for n in range(size):
                 mirrored = np.uint64(size - 1 - n)
                 odd, even = before[mirrored], after[n]
-                before[mirrored] = near[n] * odd + far[n] * even
-                after[n] = near[n] * even - far[n] * odd
+                before[mirrored] = near[n] * odd + direction * far[n] * even
+                after[n] = near[n] * even - direction * far[n] * odd
 
 
 @float_kernel
-def _place(blocks: Floats, at: Ints, signal: Floats) -> None:
+def _exchange(blocks: Floats, at: Ints, signal: Floats, put_back: bool) -> None:
     for block in range(len(at)):
         for channel in range(len(signal)):
-            source, target = blocks[block, channel], signal[channel, at[block] :]
-            for n in range(len(source)):
+            apart, within = blocks[block, channel], signal[channel, at[block] :]
+            source, target = (apart, within) if put_back else (within, apart)
+            for n in range(len(apart)):
                 target[n] = source[n]

@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neaf.codec.local_kan import prior
-from neaf.codec.local_kan.basis import Basis
 from neaf.codec.local_kan.chunk import Chunk, read_chunk
 from neaf.codec.local_kan.grid import Floats, Grid
 from neaf.codec.local_kan.settings import Settings
@@ -17,7 +16,6 @@ from neaf.spec.options import ModelName
 class LocalKanField:
     def __init__(self, source: Source, settings: Settings) -> None:
         self._source, self._settings, self._grid = source, settings, Grid(source.rate)
-        self._basis = Basis(self._grid, settings.steepness)
 
     @property
     def layers(self) -> list[Layer]:
@@ -37,14 +35,20 @@ class LocalKanField:
         return read_chunk(payload, self._settings, self._grid, self._source.channels, span)
 
     def render(self, index: int, payload: bytes) -> Samples:
-        grid, chunk = self._grid, self.read(index, payload)
-        own = min(grid.chunk_frames, self._source.frames - index * grid.chunk_frames)
-        signal = self._basis.synthesise(chunk.coefficients(index), chunk.knots)
-        return self._to_scale(np.stack(list(signal[:, : own + 2 * grid.spill_frames]), axis=1))
+        own = min(self._grid.chunk_frames, self._source.frames - index * self._grid.chunk_frames)
+        frames = own + 2 * self.spill_frames
+        if not payload:
+            return np.zeros((frames, self._source.channels), np.float32)
+        chunk = self.read(index, payload)
+        spilled = chunk.basis.unfold_joins(chunk.signal(chunk.carrier(index)), chunk.knots)
+        return self._to_scale(np.stack(list(spilled[:, :frames]), axis=1))
 
     def evaluate(self, index: int, payload: bytes, positions: NDArray[np.float64]) -> Samples:
+        if not payload:
+            return np.zeros((len(positions), self._source.channels), np.float32)
         chunk, times = self.read(index, payload), positions - index * self._grid.chunk_frames
-        return self._to_scale(self._basis.evaluate(chunk.coefficients(index), chunk.knots, times))
+        coefficients = chunk.basis.analyse(chunk.signal(chunk.carrier(index)), chunk.knots)
+        return self._to_scale(chunk.basis.evaluate(coefficients, chunk.knots, times))
 
     def _to_scale(self, values: Floats) -> Samples:
         exponent = self._settings.exponent
@@ -67,3 +71,11 @@ def open_weights(
     if chunk_frames != Grid(source.rate).chunk_frames:
         raise BitstreamError(f"the bitstream is damaged: {model} has no chunks of that length")
     return LocalKanField(source, Settings.from_bytes(weights))
+
+
+def warm_up() -> None:
+    """Compile the decoder's kernels, or load them from the cache."""
+    field = LocalKanField(Source(48_000, 2, 1024), Settings(0, 1, 0, 0))
+    payload = bytes(10) + bytes(range(1, 256))  # the zeros make sound knots, and the rest is noise
+    field.render(0, payload)
+    field.evaluate(0, payload, np.zeros(1))

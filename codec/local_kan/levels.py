@@ -15,6 +15,7 @@ from neaf.codec.range_coder import Odds, Stream, code_integer, is_writing
 BLOCK, CHANNEL, LOW, HIGH = range(4)  # a cell's columns; it spans the bands from LOW up to HIGH
 STEP, NOISE_ALONE, NOISE_BETWEEN, UNSENT = range(4)  # a cell's kinds
 CONTEXTS = 5
+_STICKINESS = 1.1  # bits that a writer charges for correcting a level at all
 _FIRST_LEVEL = 1500
 _MAX_TAP = 1 << 17
 # (kind, second of a pair, feature) in 1/256: where each filter starts.
@@ -79,12 +80,12 @@ def _mean(row: Ints, low: int, high: int) -> int:
 
 
 @inline
-def _choose(miss: float, importance: float, quantum: int, stickiness: float) -> int:
+def _choose(miss: float, importance: float, quantum: int) -> int:
     """The correction that is worth its bits: the nearest, one nearer to zero, or none."""
     size, price = abs(miss) / quantum, importance * quantum * quantum
     best, least = 0, price * size * size
     for correction in range(max(int(size - 0.5 / max(price, 1e-9)), 1), int(size) + 2):
-        cost = price * (size - correction) ** 2 + stickiness + min(correction, 4 + correction / 4)
+        cost = price * (size - correction) ** 2 + _STICKINESS + min(correction, 4 + correction / 4)
         if cost < least:
             best, least = correction, cost
     return best if miss > 0 else -best
@@ -98,7 +99,6 @@ def code_levels(
     taps: Ints,
     wanted: Floats,
     importance: Floats,
-    stickiness: float,
     levels: Ints,
 ) -> None:
     """Fill `levels` (blocks, channels, bands). A writer comes as near to `wanted` as is worth it:
@@ -137,7 +137,7 @@ def code_levels(
             expected, correction = base + ((total + 32_768) >> 16), 0
             if is_writing(stream):
                 miss = wanted[cell] - expected
-                correction = _choose(miss, importance[cell], quanta[cell], stickiness)
+                correction = _choose(miss, importance[cell], quanta[cell])
             unrest = effort + own[_EFFORT, low] + other[_EFFORT, low] * paired
             context = min((unrest + 3) >> 3, CONTEXTS - 1)
             correction = code_integer(stream, odds[kind * CONTEXTS + context], correction)

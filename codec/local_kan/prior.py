@@ -1,4 +1,4 @@
-"""The Fourier-KAN that gives each coefficient's odds, as integer tables.
+"""The Fourier-KANs that give the odds of each magnitude and each sign, as integer tables.
 
 Every edge of a KAN is a function of one number, so a layer is a sum of table rows. Four 15-bit
 lanes share one 64-bit word, and one addition serves them all.
@@ -8,53 +8,52 @@ from functools import cache
 from importlib.resources import files
 
 import numpy as np
+from numpy.typing import NDArray
 
+from neaf.codec.kernel import inline
 from neaf.codec.local_kan.grid import Ints
 from neaf.codec.range_coder import TOTAL
 
-Tables = tuple[Ints, Ints]  # (inputs, INPUT_STEPS, 2 words), (quantisers, HIDDEN, HIDDEN_STEPS)
+Bytes = NDArray[np.uint8]
+Tables = tuple[Ints, Ints]  # (inputs, INPUT_STEPS, 2 words), (2 words, HIDDEN, HIDDEN_STEPS)
+Hidden = tuple[int, int]
 
-BIN_INPUTS, BAND_INPUTS = 12, 8  # the first change from bin to bin, the rest from band to band
+BIN_INPUTS, BAND_INPUTS = 15, 11  # the first change from bin to bin, the rest from band to band
 INPUTS, HIDDEN, OUTPUTS = BIN_INPUTS + BAND_INPUTS, 8, 8
 HARMONICS = 3, 2
 INPUT_STEPS, HIDDEN_STEPS = 64, 256  # the inputs span half a turn, the hidden values a whole one
+MIDDLE = INPUT_STEPS // 2
 TURN = 2048  # the first layer's weights are angles, in these parts of a turn
 LOGIT_ONE = 128  # the second layer's are base-2 logits, in these parts of a bit
-LANE_BITS = 15
-MAX_LOGIT = 2047
 MAX_WEIGHT = 32_767
 # Each layer's weights, then its bias, as FourierKanLayer holds them.
-SHAPES = (
-    (HIDDEN, 2 * HARMONICS[0] * INPUTS),
-    (HIDDEN,),
-    (OUTPUTS, 2 * HARMONICS[1] * HIDDEN),
-    (OUTPUTS,),
-)
-SIZES = [int(np.prod(shape)) for shape in SHAPES]
+SIZES = HIDDEN * 2 * HARMONICS[0] * INPUTS, HIDDEN, OUTPUTS * 2 * HARMONICS[1] * HIDDEN, OUTPUTS
 WEIGHT_COUNT = sum(SIZES)
 BUILT_IN_FILE = "starting-weights.bin"
+FLAT, SHAPED, SIGNS = range(3)  # the built-in networks
 
-# Neither table has a value near a tie, so any library's cosine and power round to the same integers.
+_LANE_BITS = 15
+_MAX_LOGIT = 2047
+_ANGLE_LANES = sum((TURN - 1) << _LANE_BITS * lane for lane in range(4))
+_HIDDEN_SHIFT = (TURN // HIDDEN_STEPS).bit_length() - 1
+# No entry of these tables is near a tie, so any library's cosine and power round alike.
 _ONE = 4096
 _COSINES = np.rint(_ONE * np.cos(2 * np.pi * np.arange(HIDDEN_STEPS) / HIDDEN_STEPS)).astype("i8")
 _ODDS = 2.0 ** ((np.arange(512) - 255.5) / 16)
-# By logit_slot: the share that stops at this magnitude, and the bits of stopping and of going on.
-STOP_SHARES = np.clip(np.rint(TOTAL / (1 + _ODDS)), 1, TOTAL - 1).astype(np.int32)
-DECISION_BITS = -np.log2(np.stack([STOP_SHARES, TOTAL - STOP_SHARES], 1) / TOTAL).astype("f4")
+ZERO_SHARES = np.clip(np.rint(TOTAL / (1 + _ODDS)), 1, TOTAL - 1).astype(np.int32)  # by `slot`
 
 
 @cache
-def starting_weights(shaped: bool) -> Ints:
-    """The built-in weights that a clip's own are sent as changes to."""
+def built_in_weights(network: int) -> Ints:
     stored = files("neaf.codec.local_kan").joinpath(BUILT_IN_FILE).read_bytes()
-    return np.frombuffer(stored, "<i2").reshape(2, WEIGHT_COUNT)[int(shaped)].astype(np.int64)
+    return np.array(np.frombuffer(stored, "<i2").reshape(3, WEIGHT_COUNT)[network], np.int64)
 
 
 def tabulate(weights: Ints) -> Tables:
     first, first_bias, second, second_bias = np.split(weights, np.cumsum(SIZES)[:-1])
     angles = _edges(first, first_bias, HARMONICS[0], 2 * np.arange(INPUT_STEPS)) % TURN
     logits = _edges(second, second_bias, HARMONICS[1], np.arange(HIDDEN_STEPS))
-    logits = np.clip(logits, -MAX_LOGIT, MAX_LOGIT) + MAX_LOGIT + 1
+    logits = np.clip(logits, -_MAX_LOGIT, _MAX_LOGIT) + _MAX_LOGIT + 1
     return _pack(angles), np.ascontiguousarray(_pack(logits).transpose(2, 0, 1))
 
 
@@ -69,5 +68,50 @@ def _edges(weights: Ints, bias: Ints, harmonics: int, angles: Ints) -> Ints:
 
 
 def _pack(values: Ints) -> Ints:
-    lanes = values.reshape(*values.shape[:-1], 2, 4) << LANE_BITS * np.arange(4)
+    lanes = values.reshape(*values.shape[:-1], 2, 4) << _LANE_BITS * np.arange(4)
     return np.ascontiguousarray(lanes.sum(axis=-1))
+
+
+@inline
+def to_input(value: int) -> int:
+    return min(max(value, 0), INPUT_STEPS - 1)
+
+
+@inline
+def band_part(first: Ints, seen: Bytes) -> Hidden:
+    """What the band's inputs add to the hidden layer."""
+    low = high = 0
+    for index in range(BIN_INPUTS, INPUTS):
+        low += int(first[index, seen[index], 0])
+        high += int(first[index, seen[index], 1])
+    return low & _ANGLE_LANES, high & _ANGLE_LANES
+
+
+@inline
+def hidden_layer(first: Ints, from_band: Hidden, seen: Bytes) -> Hidden:
+    low, high = from_band
+    for index in range(BIN_INPUTS):
+        low += int(first[index, seen[index], 0])
+        high += int(first[index, seen[index], 1])
+    return low, high
+
+
+@inline
+def output_layer(second: Ints, hidden: Hidden, half: int) -> int:
+    """Four of the outputs, in the lanes of one word."""
+    word, which = 0, np.uint64(half)
+    for lane in range(HIDDEN // 2):
+        shift = _LANE_BITS * lane + _HIDDEN_SHIFT
+        word += int(second[which, lane, (hidden[0] >> shift) & (HIDDEN_STEPS - 1)])
+        word += int(second[which, HIDDEN // 2 + lane, (hidden[1] >> shift) & (HIDDEN_STEPS - 1)])
+    return word
+
+
+@inline
+def output(word: int, lane: int) -> int:
+    return ((word >> _LANE_BITS * lane) & ((1 << _LANE_BITS) - 1)) - HIDDEN * (_MAX_LOGIT + 1)
+
+
+@inline
+def slot(logit: int) -> np.uint64:
+    return np.uint64(min(max((logit >> 3) + 256, 0), 511))

@@ -12,13 +12,12 @@ from neaf.codec.local_kan.coefficients import PARITY_CHECKS, transitions
 from neaf.codec.local_kan.grid import Ints
 from neaf.spec.errors import BitstreamError
 
-_STATES = sorted(PARITY_CHECKS)
 # name: (bits, least, most)
 _FIELDS = {
     "exponent": (9, -150, 128),
     "shaped": (1, 0, 1),
     "steepness": (4, 0, MAX_STEEPNESS),
-    "trellis": (3, 0, len(_STATES) - 1),
+    "trellis": (3, 0, len(PARITY_CHECKS) - 1),
     "grain": (8, 0, 255),
 }
 
@@ -26,7 +25,7 @@ _FIELDS = {
 @dataclass(frozen=True)
 class Settings:
     exponent: int  # the audio is coded divided by 2**exponent
-    shaped: int  # whether steps vary and zeros are filled with noise
+    shaped: int  # whether steps vary, zeros are filled with noise and there is a gain field
     steepness: int  # of the windows
     trellis: int  # it has 4 << trellis states
     grain: int = 0  # the unit of `changes`; 0 if there are none
@@ -34,16 +33,17 @@ class Settings:
 
     @cached_property
     def weights(self) -> Ints:
-        weights = prior.starting_weights(bool(self.shaped)) + self.grain * self.changes
+        weights = prior.built_in_weights(self.shaped) + self.grain * self.changes
         return np.asarray(np.clip(weights, -prior.MAX_WEIGHT, prior.MAX_WEIGHT))
 
     @cached_property
-    def tables(self) -> prior.Tables:
-        return prior.tabulate(self.weights)
+    def tables(self) -> tuple[prior.Tables, prior.Tables]:
+        """For magnitudes, and for signs."""
+        return prior.tabulate(self.weights), prior.tabulate(prior.built_in_weights(prior.SIGNS))
 
     @cached_property
     def moves(self) -> Ints:
-        return transitions(_STATES[self.trellis])
+        return transitions(self.trellis)
 
     def to_bytes(self) -> bytes:
         stream = rc.writer(8 * prior.WEIGHT_COUNT)

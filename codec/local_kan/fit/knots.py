@@ -5,18 +5,18 @@ from numpy.typing import NDArray
 
 from neaf.codec.kernel import float_kernel, kernel
 from neaf.codec.local_kan.basis import Basis, by_length
+from neaf.codec.local_kan.fit.hearing import Masking, under_windows
 from neaf.codec.local_kan.grid import LENGTHS, MAX_BLOCK_UNITS, REACHES, Floats, Ints, Knots
-from neaf.codec.local_kan.hearing import Masking, under_windows
 from neaf.codec.local_kan.logarithms import rough_log2
 
 Costs = NDArray[np.float64]
 Blocks = tuple[Ints, Ints, Ints, Ints]  # start, end, left reach, right reach
 
 KNOT_BITS = 8.0  # what a block's side information costs before any levels
-LEVEL_BITS = 20.0  # and what its levels add, for each channel
-SMEAR_BITS = 0.02  # per band and unit, for a squared octave of loudness that a block evens out
-SHARPNESS = 2.0  # scales weighted energy so that log2(1 + x) / 2 follows bits plus distortion
-_HALVINGS = (1, 2, 4, 8, 16, 32, 64, 128)
+LEVEL_BITS = 26.2  # and what its levels add, for each channel
+SMEAR_BITS = 0.0061  # per band and unit, for a squared octave of loudness that a block evens out
+SHARPNESS = 9.3  # scales weighted energy so that log2(1 + x) / 2 follows bits plus distortion
+_HALVINGS = (2, 4, 8, 16, 32, 64, 128)
 
 
 class Judge:
@@ -34,7 +34,7 @@ class Judge:
 
     def __call__(self, blocks: Blocks) -> Costs:
         start, end, left, right = blocks
-        weight = under_windows(self._weight, self.grid, *blocks)
+        weight = under_windows(self._weight, self.grid, blocks)
         bins = self.grid.band_bins(end - start)
         costs = np.full(len(start), self._block_bits)
         for length, which in by_length(end - start):
@@ -43,7 +43,7 @@ class Judge:
             )
             costs[which] += _spectrum_bits(spectra, weight[which], bins[which[0]])
         if self._moments is not None:
-            mean, square = np.split(under_windows(self._moments, self.grid, *blocks), 2, axis=1)
+            mean, square = np.split(under_windows(self._moments, self.grid, blocks), 2, axis=1)
             smear = np.sum(square - mean**2, axis=(1, 2))
             costs += SMEAR_BITS * smear * (end - start) / self.grid.unit
         return costs
@@ -51,7 +51,7 @@ class Judge:
 
 @float_kernel
 def _spectrum_bits(spectra: Floats, weight: Floats, bins: Ints) -> Costs:
-    """Channels go in pairs, as they are or as sum and difference, whichever is cheaper in a band."""
+    """A pair goes as it is or as sum and difference, whichever is cheaper in a band."""
     blocks, channels, _ = spectra.shape
     costs, one = np.zeros(blocks), np.float32(1)
     for block in range(blocks):
@@ -80,7 +80,7 @@ def _spectrum_bits(spectra: Floats, weight: Floats, bins: Ints) -> Costs:
 def fit_knots(judge: Judge, span: int, joins: tuple[int, int], sweeps: int) -> Knots:
     """`joins` are the reaches at the chunk's two ends, which its neighbours share."""
     knots = _best_halving(judge, span, joins)
-    costs = judge(_blocks(knots.at, knots.reach))
+    costs = judge(knots.blocks) if sweeps else np.zeros(0)
     random = np.random.default_rng(0)
     for _ in range(sweeps):
         for parity in 1, 2:
@@ -97,17 +97,11 @@ def fit_join(judge: Judge, room: int) -> int:
     return int(reach[np.argmin(before + judge((zero + room, zero + 2 * room, reach, outer)))])
 
 
-def _blocks(at: Ints, reach: Ints) -> Blocks:
-    return at[:-1], at[1:], reach[:-1], reach[1:]
-
-
 def _best_halving(judge: Judge, span: int, joins: tuple[int, int]) -> Knots:
     """Blocks of 2**k units, each priced as if its neighbours were as long as itself."""
     unit = judge.grid.unit
-    # The shortest blocks are needed only to fill an odd span.
     sizes = [units * unit for units in _HALVINGS]
     starts = [np.arange(0, span - size + 1, size) for size in sizes]
-    starts[0] = starts[0][-1:]
     start = np.concatenate(starts)
     end = start + np.repeat(sizes, [len(each) for each in starts])
     left = np.where(start == 0, joins[0], (end - start) // 2)
@@ -188,7 +182,7 @@ def _split(
 ) -> tuple[Knots, Costs]:
     """Try one more knot inside each block."""
     unit = judge.grid.unit
-    start, end, left, right = _blocks(knots.at, knots.reach)
+    start, end, left, right = knots.blocks
     wanted = start + left + random.uniform(0.3, 0.7, len(start)) * (end - right - start - left)
     place = _nearest_cut(start, end, wanted, start + left, end - right, unit)
     width = (

@@ -1,0 +1,253 @@
+"""The course of a fit: survey the recording, fit the network, then code it section by section."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from types import MappingProxyType
+from typing import TypeVar
+
+import numpy as np
+
+from neaf.codec import range_coder as rc
+from neaf.codec.local_kan.chunk import Chunk
+from neaf.codec.local_kan.coefficients import Examples
+from neaf.codec.local_kan.fit import budget
+from neaf.codec.local_kan.fit.analysis import Analyser, Analysis
+from neaf.codec.local_kan.fit.budget import XS, Coded, Search, Trial
+from neaf.codec.local_kan.fit.network import fit_network
+from neaf.codec.local_kan.fit.presets import PRESETS, Preset
+from neaf.codec.local_kan.fit.quantise import hints_for, quantise
+from neaf.codec.local_kan.fit.refine import Descent
+from neaf.codec.local_kan.fit.stage import Stage
+from neaf.codec.local_kan.fit.survey import survey
+from neaf.codec.local_kan.grid import Floats
+from neaf.codec.local_kan.settings import Settings
+from neaf.codec.model import Fitted, Task
+from neaf.codec.parallel import map_ahead
+from neaf.codec.recording import Source
+from neaf.spec.options import EncodeOptions
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_SECTION_SAMPLES = 6_400_000  # held in memory at once, and saved as one checkpoint
+_MOST_PILOT_SAMPLES = 1_500_000  # of more than this, only some become examples
+_AMPLE_EXAMPLES = 100_000  # a clip with fewer has less to teach, and gets fewer steps
+_FLOAT_NOISE = 1e-13  # of the signal's energy is lost to float32 between coefficients and samples
+_STEEPNESS = 3, 4  # for (tune=waveform, tune=listening)
+
+
+def estimate_s(source: Source, options: EncodeOptions) -> float:
+    return 0.1 + PRESETS[options.effort].seconds_per_million * source.frames * source.channels / 1e6
+
+
+def fit(task: Task) -> Fitted:
+    return Course(task, PRESETS[task.options.effort]).run()
+
+
+class Course:
+    def __init__(self, task: Task, preset: Preset) -> None:
+        self.task, self.preset = task, preset
+        self.for_snr = task.options.snr is not None
+        exponent, shaped = math.frexp(task.recording.peak)[1], int(task.options.for_listening)
+        self.settings = Settings(exponent, shaped, _STEEPNESS[shaped], self.preset.trellis)
+        self.analyser = Analyser(task.recording, self.settings)
+        self.chunk_frames = self.analyser.basis.grid.chunk_frames
+        self.chunk_samples = self.chunk_frames * task.recording.source.channels
+        self.section_chunks = max(_SECTION_SAMPLES // self.chunk_samples, 1)
+        self.analyses: dict[int, Analysis] = {}
+        self.done = 0.0
+        self._survey()
+
+    def run(self) -> Fitted:
+        count = self.analyser.chunk_count
+        sections = np.array_split(np.arange(count), -(-count // self.section_chunks))
+        keep = len(sections) > 1
+        stage = self._stage("network", keep, self._fit_network)
+        [weights], self.settings = stage.parts, Settings.from_bytes(stage.parts[0])
+        left = self.allowance - (0 if self.for_snr else len(weights))
+        payloads: list[bytes] = []
+        for number, section in enumerate(sections):
+            goal = self.done + (1 - self.done) / (len(sections) - number)
+            work = partial(self._code_section, section.tolist(), left, stage.bias, goal)
+            stage = self._stage(f"section-{number}", keep, work)
+            payloads, left = payloads + stage.parts, left - stage.spent
+            self._advance(goal - self.done)
+        return Fitted(weights, self.chunk_frames, payloads)
+
+    def _survey(self) -> None:
+        listening = bool(self.settings.shaped)
+
+        def look(index: int) -> tuple[Floats, float]:
+            samples = self.analyser.samples(index)
+            energy = float(np.square(samples, dtype=np.float64).sum()) if self.for_snr else 0
+            return survey(samples, self.analyser.basis, listening), energy
+
+        looks = self._each(look, range(self.analyser.chunk_count), 0.03)
+        surveys = np.array([counts for counts, _ in looks])
+        self.curves = budget.forecast(surveys, self.for_snr, listening)
+        self.limits = budget.bounds(surveys.sum(axis=0), self.for_snr)
+        self.loudest = int(np.argmax([np.flatnonzero(each).max(initial=0) for each in surveys]))
+        # The bytes, or the squared error, that the whole recording may spend.
+        if self.task.options.snr is None:
+            assert self.task.room is not None
+            self.allowance: float = self.task.room(len(surveys))
+        else:
+            share = 10 ** (-self.task.options.snr / 10) * (1 - 1e-4) - _FLOAT_NOISE
+            self.allowance = share * sum(energy for _, energy in looks)
+        self.forecast_x = self._clip(budget.solve(self.curves.sum(axis=0), self.allowance))
+
+    def pilot(self, share: float) -> tuple[float, float, list[tuple[Examples, Examples]]]:
+        """Code a few chunks with the built-in weights. Returns the forecast's bias, those chunks'
+        share of all spending, and what the networks had to predict in each."""
+        expected = np.array([np.interp(self.forecast_x, XS, curve) for curve in self.curves])
+        size = min(self.preset.pilot_chunks, self.section_chunks)
+        marks = np.searchsorted(
+            np.cumsum(expected), (np.arange(size) + 0.5) / size * expected.sum()
+        )
+        indices = sorted(set(marks.tolist())) if len(expected) > size else range(len(expected))
+        span = min(
+            self.chunk_frames, self.task.recording.source.frames + self.analyser.basis.grid.hop
+        )
+        samples = span * self.task.recording.source.channels
+        stride, bias = 1 + len(indices) * samples // _MOST_PILOT_SAMPLES, 0.0
+        for _ in range(2):
+            x = self._clip(self.forecast_x + bias)
+            examples = {
+                i: (Examples.room(samples, stride), Examples.room(samples, stride)) for i in indices
+            }
+            self.analyses.clear()
+            self._analyse(indices, x, share / 2)
+            spent = self._attempt(indices, x, 0, examples).spent
+            tried, bias = bias, _bias(x, spent, self.curves[list(indices)].sum(axis=0))
+            if abs(bias - tried) < 1.5:  # knots and network hardly depend on the price
+                break
+        return bias, expected[list(indices)].sum() / expected.sum(), list(examples.values())
+
+    def _fit_network(self) -> Stage:
+        whole = min(self.preset.pilot_chunks / self.analyser.chunk_count, 1)
+        bias, share, examples = self.pilot(0.4 * whole)
+        rows = np.concatenate([magnitudes.kept() for magnitudes, _ in examples])
+        if len(rows):
+            # What is learnt from some chunks holds only in part for the rest.
+            total = round(len(rows) * examples[0][0].stride / share**0.5)
+            steps = min(
+                self.preset.network_steps, 4 + self.preset.network_steps * total // _AMPLE_EXAMPLES
+            )
+            device = self.task.device
+            self.settings = fit_network(self.settings, rows, total, steps, device, self._advance)
+        return Stage(bias, 0, [self.settings.to_bytes()])
+
+    def _code_section(self, section: list[int], left: float, bias: float, goal: float) -> Stage:
+        curve, rest = self.curves[section].sum(axis=0), self.curves[section[0] :].sum(axis=0)
+        x = budget.solve(rest, left)
+        quota = left * float(np.interp(x, XS, curve) / np.interp(x, XS, rest))
+        # Later sections make up for a miss, if they are large enough.
+        later = left - quota
+        leeway = min(max(0.08 * quota, 0.01 * later), 0.08 * later)
+        x = self._clip(x + bias)
+        self.analyses = {index: self.analyses[index] for index in section if index in self.analyses}
+        self._analyse(section, x, (goal - self.done) / 2)
+        least, most = quota * (1 - budget.SLACK) - leeway, quota + leeway
+        attempt: Callable[..., Trial] = self._attempt
+        share = 0.7 * (goal - self.done)
+        if self.preset.rounds and self.settings.shaped:
+            x = Search(attempt, curve, self.limits).meet(attempt(section, x), 0.95 * quota, quota).x
+            refined = self._descent(share).refine(
+                [self.analyses[i] for i in section], self._price(x)
+            )
+            self.analyses, attempt, share = (
+                dict(zip(section, refined, strict=True)),
+                self._polish,
+                0,
+            )
+        trial = Search(attempt, curve, self.limits).meet(attempt(section, x, share), least, most)
+        if trial.spent > 0.1 * self.allowance * len(section) / len(self.curves):
+            bias = _bias(trial.x, trial.spent, curve)
+        return Stage(bias, trial.spent, [trial.chunks[index].payload for index in section])
+
+    def _analyse(self, indices: Sequence[int], x: float, share: float) -> None:
+        price, join_price = self._price(x), self._price(self.forecast_x)
+
+        def analyse(index: int) -> Analysis:
+            found = self.analyser.analyse(index, price, self.preset.knot_sweeps, join_price)
+            hints = hints_for(found, self.settings, price) if self.preset.hints else None
+            return replace(found, hints=hints)
+
+        missing = [index for index in indices if index not in self.analyses]
+        self.analyses |= zip(missing, self._each(analyse, missing, share), strict=True)
+
+    def _attempt(
+        self,
+        indices: Sequence[int],
+        x: float,
+        share: float = 0,
+        examples: Mapping[int, tuple[Examples, Examples]] = MappingProxyType({}),
+    ) -> Trial:
+        price, sweeps = self._price(x), self.preset.gain_sweeps
+
+        def code(index: int) -> Coded:
+            analysis = self.analyses[index]
+            return self._coded(
+                quantise(analysis, self.settings, price, sweeps, examples.get(index)), analysis
+            )
+
+        return Trial(x, dict(zip(indices, self._each(code, indices, share), strict=True)))
+
+    def _polish(self, indices: Sequence[int], x: float, share: float = 0) -> Trial:
+        analyses = [self.analyses[index] for index in indices]
+        chunks = self._descent(share).write(analyses, self._price(x))
+        return Trial(x, dict(zip(indices, map(self._coded, chunks, analyses), strict=True)))
+
+    def _descent(self, share: float) -> Descent:
+        goal = self.done + share
+
+        def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+            # A CPU maps once over the chunks, and a GPU twice in each round.
+            maps = 1 if self.task.device == "cpu" else 2 * self.preset.rounds
+            return self._each(work, items, max(goal - self.done, 0) / maps)
+
+        return Descent(self.settings, self.preset, self.task.device, in_threads)
+
+    def _coded(self, chunk: Chunk, analysis: Analysis) -> Coded:
+        payload = rc.finish(chunk.stream) if chunk.points.any() or chunk.noise.any() else b""
+        if self.for_snr:
+            error = chunk.coefficients(chunk.carrier(analysis.index)) - analysis.coefficients
+            return Coded(payload, float(np.square(error, out=error).sum(dtype=np.float64)), True)
+        may_be_silent = analysis.index != self.loudest or not self.task.recording.peak
+        return Coded(payload, len(payload), bool(payload) or may_be_silent)
+
+    def _stage(self, key: str, keep: bool, work: Callable[[], Stage]) -> Stage:
+        checkpoints = self.task.checkpoints if keep else None
+        if checkpoints is not None and (saved := checkpoints.get(key)) is not None:
+            return Stage.from_bytes(saved)
+        stage = work()
+        if checkpoints is not None:
+            checkpoints[key] = stage.to_bytes()
+        return stage
+
+    def _clip(self, x: float) -> float:
+        return min(max(x, self.limits[0]), self.limits[1])
+
+    def _price(self, x: float) -> float:
+        return math.exp2(-x if self.for_snr else x)
+
+    def _each(
+        self, work: Callable[[Item], Result], items: Sequence[Item], share: float
+    ) -> list[Result]:
+        """Work on chunks in threads, as `share` of the whole fit."""
+        results = []
+        for result in map_ahead(work, items, self.chunk_samples, waiting=self._advance):
+            results.append(result)
+            self._advance(share / len(items))
+        return results
+
+    def _advance(self, share: float = 0) -> None:
+        self.done += share
+        self.task.progress(self.done)
+
+
+def _bias(x: float, spent: float, curve: budget.Curve) -> float:
+    """How far the forecast's `x` for this much spending lies below the real one."""
+    return min(max(x - budget.solve(curve, spent), -8), 8)
