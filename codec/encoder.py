@@ -97,7 +97,13 @@ def estimate_s(source: Source, options: EncodeOptions) -> float:
 
 
 def warm_up(*, encoder: bool = True) -> None:
-    """Compile the default model's kernels, or load them from the cache."""
+    """Compile the default model's kernels, or load them from the cache.
+
+    Without `encoder` it readies only decoding, and torch is not loaded.
+    """
+    from neaf.codec.local_kan import field
+
+    field.warm_up()
     if encoder:
         noise = np.random.default_rng(0).normal(0, 0.1, (12_000, 2))
         for tune in "listening", "waveform":
