@@ -6,6 +6,8 @@ import typer
 
 _BENCHMARKS = {
     "codec": ("codec", "Quality beside Opus, MP3 and AAC."),
+    "waveform": ("waveform", "The SNR of tune=waveform at given bitrates."),
+    "tools": ("tools", "Where the bits go, and what each coding tool is worth."),
     "speed": ("speed", "Encode and decode time beside Opus."),
     "streaming": ("streaming", "Memory, time and seeks on a long recording."),
     "sweep": ("sweep", "Each feature's time through library, command, HTTP and SDK."),
