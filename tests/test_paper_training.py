@@ -133,3 +133,13 @@ def test_the_codecs_start_and_rate_term_stay_on_their_device(model, architecture
     next(compressor.training.run())
     grid.settle(0.1)
     assert grid.outputs(grid.weights).is_meta
+
+
+def test_a_gradient_in_a_new_direction_does_not_blow_the_weights_up():
+    """With gradients of low rank, most directions of a new basis have seen no variance."""
+    random = torch.Generator().manual_seed(0)
+    soap = Soap(torch.zeros(1, 8, 8), (0.95, 0.99), True)
+    for step in range(90):
+        gradient, size = torch.zeros(1, 8, 8), step // 10 + 1
+        gradient[0, :size, :size] = size**3 * torch.randn(1, generator=random)
+        assert soap.direction(gradient).norm() < 1000

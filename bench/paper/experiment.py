@@ -38,7 +38,7 @@ BUDGETS = {"reduced": Budget(1 / 64, 24, tuned=True), "full": Budget(1, 1000, tu
 # What the tuned recipe takes to pass the paper's figure; other clips get the first entry.
 FULL_SIZE_EPOCHS = {
     "neff-sine": {"bach": 60, "counting": 60, "blues": 50},
-    "fourier-kan": {"bach": 30, "counting": 12, "blues": 20},
+    "fourier-kan": {"bach": 30, "counting": 8, "blues": 16},
 }
 
 

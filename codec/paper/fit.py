@@ -3,8 +3,7 @@
 import struct
 from dataclasses import dataclass, field
 
-import torch
-
+from neaf.codec.device import within_memory
 from neaf.codec.model import Fitted, Task
 from neaf.codec.paper.batch import Batch
 from neaf.codec.paper.compress import AUDIBLE, Budget, Compressor
@@ -12,7 +11,7 @@ from neaf.codec.paper.needs import Needs
 from neaf.codec.paper.network import load_of
 from neaf.codec.paper.plan import Plan, draft_layout, make_plan, plan_of
 from neaf.codec.recording import Source
-from neaf.spec.errors import DeviceError, FitError
+from neaf.spec.errors import FitError
 from neaf.spec.options import EncodeOptions
 
 _ATTEMPTS = 3
@@ -104,13 +103,13 @@ class _Attempt:
         layout = self.plan.layout
         channels = layout.source.channels
         values = max(layout.span * channels, layout.architecture.weight_count(channels))
-        while self.load >= _LEAST_LOAD:
-            count = max(1, self.load // (_LOAD_PER_VALUE * values * layout.chunk_segments))
-            try:
-                return self._fit(range(first, min(first + count, layout.chunk_count)))
-            except torch.OutOfMemoryError:
-                self.load //= 2
-        raise DeviceError(f"{self.task.device} has too little free memory for this network")
+
+        def fit_under(load: int) -> list[bytes]:
+            self.load = load
+            count = max(1, load // (_LOAD_PER_VALUE * values * layout.chunk_segments))
+            return self._fit(range(first, min(first + count, layout.chunk_count)))
+
+        return within_memory(fit_under, self.load, _LEAST_LOAD, self.task.device)
 
     def _fit(self, chunks: range) -> list[bytes]:
         def progress(share: float) -> None:

@@ -72,7 +72,10 @@ def _mlp_settings(a: Architecture) -> tuple[float, float, float, Gains]:
     rate = (9e-3 if is_sine else 3e-3) * min(narrowness, 9) / slope
     hidden = 1 if is_sine else min(_BELL_SWING / slope, 1)
     gains = Gains(min(max(narrowness**-0.5, 0.3), 1), hidden, min(1 / narrowness, 1))
-    return rate, rate, min(3e-4 * narrowness**1.6, 0.012), gains
+    if is_sine and a.encoding == "identity":  # these weights are the network's frequencies
+        gains = gains._replace(first=1.0)
+    first = rate * a.omega / a.first_omega if is_sine and a.first_omega else rate
+    return rate, first, min(3e-4 * narrowness**1.6, 0.012), gains
 
 
 def _stretched(gains: Gains, a: Architecture, frames: int) -> Gains:
@@ -87,7 +90,7 @@ def _stretched(gains: Gains, a: Architecture, frames: int) -> Gains:
 def _kan_settings(a: Architecture, frames: int) -> tuple[float, float, float, Gains]:
     rate = 3e-3 * min((64 / a.width) ** 0.75, 6)
     if not a.starts_with_series:
-        rate *= 0.6 if a.basis == "fourier" else 2
+        rate *= 2 if a.basis == "b-spline" else 0.6 if a.encoding == "neff" else 0.2
         return rate, rate, 0.4 * rate, Gains(0.5, 0.3, 0.03)
     # The paper's start reaches audio frequencies through three chaotic layers. A first layer that
     # swings far enough to reach them alone lets the others start gently, and fits far sooner.

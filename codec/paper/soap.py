@@ -10,6 +10,7 @@ from torch import Tensor
 _LONGEST_SIDE = 1024  # a longer side costs more to rotate than the rotation saves
 _REFRESH_STEPS = 20
 _EPSILON = 1e-15
+_MOST_RATIO = 100.0  # beyond Adam's reach; a new basis can turn momentum to where no variance is
 
 
 class _Side:
@@ -50,7 +51,8 @@ class Soap:
         self.momentum.lerp_(rotated, 1 - first)
         self.variance.mul_(second).addcmul_(rotated, rotated, value=1 - second)
         unbias = (1 - second**self.steps) ** 0.5 / (1 - first**self.steps)
-        direction = self._rotate_back(self.momentum / self.variance.sqrt().add_(_EPSILON))
+        ratio = self.momentum / self.variance.sqrt().add_(_EPSILON)
+        direction = self._rotate_back(ratio.clamp_(-_MOST_RATIO, _MOST_RATIO))
         for side, matrix in (self.left, gradient), (self.right, gradient.mT):
             if side:
                 side.covariance.baddbmm_(matrix, matrix.mT, beta=second, alpha=1 - second)
