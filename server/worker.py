@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
+import torch
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -60,6 +61,7 @@ class WorkerProcess:
         self._stopping = threading.Event()
         self._workshop = Workshop(jobs, blobs, device, self._stopping, self._park)
         self._fitting: set[int] = set()  # threads
+        self._torch_threads = torch.get_num_threads()
 
     def run(self, on_ready: Callable[[], None] = lambda: None) -> NoReturn:
         """Work until SIGTERM or SIGINT, then hand back what is unfinished."""
@@ -109,6 +111,8 @@ class WorkerProcess:
 
     def _fit(self, ticket: Ticket) -> dict[str, Any]:
         self._fitting.add(threading.get_ident())
+        # A new thread would keep whatever count another lane's fit has set for the moment.
+        torch.set_num_threads(self._torch_threads)
         try:
             record = self._workshop.jobs.find(ticket.id)
             if record is None or record.ticket != ticket:

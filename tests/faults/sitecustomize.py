@@ -1,6 +1,7 @@
 """Lets a recording's title stage a fault in a real worker. Tests put this folder on PYTHONPATH.
 
-hold FILE    pause in mid-fit, after two checkpoints if `artist` is set, for as long as FILE exists
+hold FILE    pause in mid-fit, for as long as FILE exists. With `artist` set, every chunk makes a
+             checkpoint, and the pause comes after the second
 crawl FILE   take an hour, whatever the estimate said
 poison FILE  kill the worker
 gpu FILE     fail as CUDA does, on the first try
@@ -14,10 +15,15 @@ import os
 import signal
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
+
+_SECTION_SAMPLES = "neaf.codec.local_kan.fit.course._SECTION_SAMPLES"
 
 
 def install():
+    from unittest.mock import patch
+
     from neaf import codec
 
     encode_recording, estimate_s = codec.encode_recording, codec.estimate_s
@@ -71,9 +77,10 @@ def install():
             raise sys.modules["torch"].AcceleratorError("CUDA error: unspecified launch failure")
         if fault == "bug":
             raise ZeroDivisionError("a secret of the worker's")
-        return encode_recording(
-            recording, options, device=device, progress=hold, checkpoints=Noted()
-        )
+        with patch(_SECTION_SAMPLES, 1) if "artist" in recording.source.tags else nullcontext():
+            return encode_recording(
+                recording, options, device=device, progress=hold, checkpoints=Noted()
+            )
 
     codec.encode_recording, codec.estimate_s = faulty, estimated
     if "COLD_WORKERS" in os.environ:

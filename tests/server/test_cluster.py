@@ -124,9 +124,10 @@ def test_a_frozen_worker_loses_its_job_and_does_no_harm_when_it_thaws(cluster, h
     assert cluster.client.result(job)
 
 
-def test_the_job_of_a_worker_that_never_returns_is_finished_by_another(cluster, hold):
-    job = cluster.client.submit(hold.wav)
+def test_the_job_of_a_worker_that_never_returns_is_resumed_by_another(cluster, tmp_path):
+    hold = Fault("hold", tmp_path, 40, artist="checkpoints")
+    job = cluster.client.submit(hold.wav, effort="fast")
     dead = worker_with(cluster, hold.held())
     dead.kill()
-    assert hold.held(2) != dead.popen.pid
     assert_finishes(cluster, job, hold)
+    assert len(hold.pids("reused")) == hold.pids("saved").count(dead.popen.pid) > 0

@@ -81,7 +81,7 @@ def test_deploys_cost_a_job_none_of_its_tries(server, client, hold):
 
 
 def test_a_long_job_resumes_from_its_finished_chunks(client, tmp_path):
-    long = Fault("hold", tmp_path, 450, artist="checkpoint")  # local-kan saves it in two parts
+    long = Fault("hold", tmp_path, 40, artist="checkpoints")
     job = client.submit(long.wav, effort="fast", bitrate=12)
     first_worker = long.held()
     saved = len(long.pids("saved"))
