@@ -4,6 +4,7 @@ import os
 import statistics
 import subprocess
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -32,6 +33,7 @@ from neaf.codec.recording import Samples
 
 _REPEATS = 3  # of a job that is quick enough for chance to matter
 _QUICK_S = 1.0
+_REQUESTS_AT_ONCE = 4  # for a folder, as `neaf encode --server` sends it
 _VOICE_RATE_HZ = 16_000
 
 
@@ -59,10 +61,10 @@ def run(speech: Path | None = None, minutes: float = 60, files: int = 1000, only
         server.wait_until_ready()
         with httpx.Client(base_url=server.url, timeout=None) as http, Client(server.url) as sdk:
             ways: list[Callable[[Job], None]] = [
-                _library,
+                partial(_each_file, _library, 1),
                 _command,
-                partial(_http, http),
-                partial(_sdk, sdk),
+                partial(_each_file, partial(_http, http), _REQUESTS_AT_ONCE),
+                partial(_each_file, partial(_sdk, sdk), _REQUESTS_AT_ONCE),
             ]
             print("| Seconds | Library | Command | HTTP | SDK |\n| --- | --- | --- | --- | --- |")
             for job in _jobs(Path(name), voice, minutes, files):
@@ -135,14 +137,18 @@ def _typical_s(work: Callable[[], None]) -> float:
     return statistics.median(times)
 
 
-def _library(job: Job) -> None:
-    for path in job.files:
-        if job.verb == "encode":
-            with open_audio(path) as recording:
-                encode_recording(recording, EncodeOptions(**job.options))
-        else:
-            for _ in export(path, DecodeOptions(**job.options)).blocks():
-                pass
+def _each_file(work: Callable[[Job, Path], None], at_once: int, job: Job) -> None:
+    with ThreadPoolExecutor(at_once) as pool:
+        list(pool.map(partial(work, job), job.files))
+
+
+def _library(job: Job, path: Path) -> None:
+    if job.verb == "encode":
+        with open_audio(path) as recording:
+            encode_recording(recording, EncodeOptions(**job.options))
+    else:
+        for _ in export(path, DecodeOptions(**job.options)).blocks():
+            pass
 
 
 def _command(job: Job) -> None:
@@ -151,19 +157,17 @@ def _command(job: Job) -> None:
     subprocess.run([*NEAF, job.verb, job.path, *flags, *output], check=True, capture_output=True)
 
 
-def _http(http: httpx.Client, job: Job) -> None:
-    for path in job.files:
-        with (
-            path.open("rb") as body,
-            http.stream("POST", f"/v1/{job.verb}", params=job.options, content=body) as response,
-        ):
-            for _ in response.raise_for_status().iter_raw():
-                pass
+def _http(http: httpx.Client, job: Job, path: Path) -> None:
+    with (
+        path.open("rb") as body,
+        http.stream("POST", f"/v1/{job.verb}", params=job.options, content=body) as response,
+    ):
+        for _ in response.raise_for_status().iter_raw():
+            pass
 
 
-def _sdk(sdk: Client, job: Job) -> None:
-    for path in job.files:
-        if job.verb == "encode":
-            sdk.encode(path, **job.options)
-        else:
-            sdk.decode_to(path, os.devnull, **job.options)
+def _sdk(sdk: Client, job: Job, path: Path) -> None:
+    if job.verb == "encode":
+        sdk.encode(path, **job.options)
+    else:
+        sdk.decode_to(path, os.devnull, **job.options)
