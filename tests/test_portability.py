@@ -28,6 +28,7 @@ def bitstreams(tmp_path_factory):
     choices = {
         "listening": {"bitrate": 12},
         "waveform": {"snr": 40, "effort": "fast"},
+        "best": {"bitrate": 12, "effort": "best"},
         "neff-sine": {"model": "neff-sine", "effort": "fast"},
         "fourier-kan": {"model": "fourier-kan", "effort": "fast"},
     }
