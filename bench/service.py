@@ -60,7 +60,7 @@ def run(
     uploads: int = 500,
     clients: int = 32,
     probes: int = 2000,
-    batch: Annotated[int, typer.Option(help="Jobs timed on one worker, and on two.")] = 80,
+    batch: Annotated[int, typer.Option(help="Jobs timed on one worker, and on two.")] = 40,
     database_url: Annotated[str, typer.Option(help="An unused PostgreSQL. Default: SQLite.")] = "",
 ) -> None:
     """Start real servers and workers on this machine, load them, and print a table."""
