@@ -32,7 +32,7 @@ from neaf.codec import (
 from neaf.codec.recording import Samples
 
 _REPEATS = 3  # of a job that is quick enough for chance to matter
-_QUICK_S = 1.0
+_QUICK_S = 2.0
 _REQUESTS_AT_ONCE = 4  # for a folder, as `neaf encode --server` sends it
 _VOICE_RATE_HZ = 16_000
 
@@ -113,14 +113,15 @@ def _jobs(folder: Path, voice: Audio, minutes: float, files: int) -> Iterator[Jo
     )
     yield Job("Encode 30 s, 8 kHz mono", "encode", talk("phone.wav", 30, 8_000))
     yield Job("Encode 10 s, 96 kHz 5.1", "encode", clip("surround.wav", 10, 96_000, 6))
-    yield Job("Encode 30 s, 48 kHz stereo", "encode", clip("song.wav", 30, 48_000, 2))
+    yield Job("Encode 10 s, 48 kHz stereo", "encode", clip("song.wav", 10, 48_000, 2))
+    yield Job("Encode it to 30 dB SNR", "encode", clip("snr.wav", 10, 48_000, 2), {"snr": 30})
     yield Job(f"Encode {long}, 16 kHz mono, fast", "encode", talk("long.wav", 60 * minutes), fast)
     yield decoding("the 0.3 s", "blip")
     yield decoding("the 8 kHz mono", "phone")
     yield decoding("the 5.1", "surround")
     yield decoding(f"the {long}", "long")
     yield decoding("1 s from its middle", "long", start=30 * minutes, end=30 * minutes + 1)
-    yield decoding("the 30 s stereo to 16-bit WAV", "song")
+    yield decoding("the 10 s stereo to 16-bit WAV", "song")
     yield decoding("it to 24-bit WAV", "song", sample_format="s24")
     yield decoding("it to raw float", "song", format="raw", sample_format="f32")
     yield decoding("it to FLAC", "song", format="flac")
