@@ -42,6 +42,11 @@ def finish(stream: Stream) -> bytes:
     return data[: registers[_POSITION]].tobytes().rstrip(b"\0")
 
 
+def bytes_read(stream: Stream) -> float:
+    """How far a reader has come, to a fraction of a byte."""
+    return float(stream[0][_POSITION] - np.log2(stream[0][_RANGE]) / 8)
+
+
 def new_odds(contexts: int) -> Odds:
     """Adaptive odds for `code_integer`, a row for each context."""
     return np.full((contexts, _ODDS_PER_CONTEXT), TOTAL // 2 << 8, np.int32)

@@ -32,4 +32,4 @@ def music(seconds, rate=48_000, channels=1, seed=0):
 def snr_db(reference, decoded):
     reference = np.asarray(reference, "f8")
     error = reference - np.reshape(decoded, reference.shape)
-    return 10 * np.log10(np.sum(reference**2) / max(np.sum(error**2), 1e-300))
+    return 10 * (np.log10(np.sum(reference**2)) - np.log10(max(np.sum(error**2), 1e-300)))

@@ -145,15 +145,17 @@ class Chunk:
         levels.code_levels(self.stream, cells, odds, taps, wanted, importance, out)
 
 
+Observer = Callable[[str, Chunk], None]  # is told the name of each part that has been read
+
+
 def read_chunk(
     payload: bytes,
     settings: Settings,
     grid: Grid,
     channels: int,
     span: int,
-    after: Callable[[str, Chunk], None] = lambda part, chunk: None,
+    after: Observer | None = None,
 ) -> Chunk:
-    """`after` is called as each part has been read."""
     chunk = Chunk(rc.reader(payload), settings, grid, channels)
     parts: dict[str, Callable[[], None]] = {
         "fields": chunk.code_fields,
@@ -166,5 +168,6 @@ def read_chunk(
     }
     for part, read in parts.items():
         read()
-        after(part, chunk)
+        if after:
+            after(part, chunk)
     return chunk

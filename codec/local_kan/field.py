@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neaf.codec.local_kan import prior
-from neaf.codec.local_kan.chunk import Chunk, read_chunk
+from neaf.codec.local_kan.chunk import Chunk, Observer, read_chunk
 from neaf.codec.local_kan.grid import Floats, Grid
 from neaf.codec.local_kan.settings import Settings
 from neaf.codec.model import Layer
@@ -29,10 +29,10 @@ class LocalKanField:
     def spill_frames(self) -> int:
         return self._grid.spill_frames
 
-    def read(self, index: int, payload: bytes) -> Chunk:
+    def read(self, index: int, payload: bytes, after: Observer | None = None) -> Chunk:
         """The chunk's symbols, which are the same on every machine."""
         span = self._grid.span(self._source.frames, index)
-        return read_chunk(payload, self._settings, self._grid, self._source.channels, span)
+        return read_chunk(payload, self._settings, self._grid, self._source.channels, span, after)
 
     def render(self, index: int, payload: bytes) -> Samples:
         own = min(self._grid.chunk_frames, self._source.frames - index * self._grid.chunk_frames)

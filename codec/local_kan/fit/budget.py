@@ -18,7 +18,6 @@ from neaf.codec.local_kan.grid import Floats
 Curve = NDArray[np.float64]  # what is expected to be spent at each of XS
 
 XS = np.arange(-100, 100, 0.5)
-SLACK = 0.008  # of the quota may stay unspent; less takes more trials
 _MOST_TRIALS = 40
 _RAGGED = 0.004  # closer than this, spending no longer rises with `x`, so neighbours are tried
 _MOST_TOP_UP = 0.12  # of a chunk's own spending, so that it sounds like its neighbours
@@ -77,6 +76,7 @@ class Search:
     attempt: Attempt
     curve: Curve
     limits: tuple[float, float]
+    bearable: float  # once bisection is of no more use, this much may stay unspent
 
     def meet(self, first: Trial, least: float, most: float) -> Trial:
         """Spend between `least` and `most`. A small miss is made up in a few of the chunks."""
@@ -107,10 +107,12 @@ class Search:
                 x = min(max(last.x + self._stride(trials, (least + most) / 2), low), high)
                 repeated = any(abs(x - trial.x) < 1e-6 for trial in trials)
                 x = (low + high) / 2 if repeated or not last.usable else x
-            elif self.limits[0] < low and high < self.limits[1]:
-                x = low + _RAGGED * len(trials) * math.sin(2.4 * len(trials))
-            else:
+            elif {low, high} & {*self.limits} or any(
+                each.usable and 0 <= most - each.spent <= self.bearable for each in trials
+            ):
                 break
+            else:
+                x = low + _RAGGED * len(trials) * math.sin(2.4 * len(trials))
             trials.append(self.attempt(list(first.chunks), x))
         usable = sorted([each for each in trials if each.usable] or trials, key=lambda t: t.spent)
         return [usable[0], *(each for each in usable if each.spent <= most)][-1]
@@ -119,9 +121,12 @@ class Search:
         """Follow the secant through the last two trials, or the forecast if they are too near."""
         last, before = trials[-1], trials[max(len(trials) - 2, 0)]
         ratio = max(aim, 1e-200) / (last.spent + 1e-200)
-        if abs(last.x - before.x) < 0.1:
-            return solve(self.curve, ratio * np.interp(last.x, XS, self.curve)) - last.x
-        slope = math.log((last.spent + 1e-200) / (before.spent + 1e-200)) / (last.x - before.x)
-        if slope > 0:
-            return min(max(math.log(ratio) / slope, -16), 16)
-        return 2 * math.copysign(last.x - before.x, ratio - 1)
+        step, rise = last.x - before.x, math.log((last.spent + 1e-200) / (before.spent + 1e-200))
+        if abs(step) < 0.1:
+            stride = solve(self.curve, ratio * np.interp(last.x, XS, self.curve)) - last.x
+            # If the last step made up less than half the miss, the forecast is too steep here.
+            lagging = stride * step > 0 and abs(rise) < abs(math.log(ratio))
+            return math.copysign(max(abs(stride), 2 * abs(step) * lagging), stride)
+        if rise / step > 0:
+            return min(max(math.log(ratio) * step / rise, -16), 16)
+        return 2 * math.copysign(step, ratio - 1)

@@ -34,8 +34,9 @@ Result = TypeVar("Result")
 _SECTION_SAMPLES = 6_400_000  # held in memory at once, and saved as one checkpoint
 _MOST_PILOT_SAMPLES = 1_500_000  # of more than this, only some become examples
 _AMPLE_EXAMPLES = 100_000  # a clip with fewer has less to teach, and gets fewer steps
+_SLACK = 0.008  # of the bytes may stay unspent; less takes more trials
 _FLOAT_NOISE = 1e-13  # of the signal's energy is lost to float32 between coefficients and samples
-_STEEPNESS = 3, 4  # for (tune=waveform, tune=listening)
+_STEEPNESS = 4  # more keeps a loud tone from far bins, and less from near ones
 
 
 def estimate_s(source: Source, options: EncodeOptions) -> float:
@@ -51,7 +52,7 @@ class Course:
         self.task, self.preset = task, preset
         self.for_snr = task.options.snr is not None
         exponent, shaped = math.frexp(task.recording.peak)[1], int(task.options.for_listening)
-        self.settings = Settings(exponent, shaped, _STEEPNESS[shaped], self.preset.trellis)
+        self.settings = Settings(exponent, shaped, _STEEPNESS, self.preset.trellis)
         self.analyser = Analyser(task.recording, self.settings)
         self.chunk_frames = self.analyser.basis.grid.chunk_frames
         self.chunk_samples = self.chunk_frames * task.recording.source.channels
@@ -147,22 +148,23 @@ class Course:
         later = left - quota
         leeway = min(max(0.08 * quota, 0.01 * later), 0.08 * later)
         x = self._clip(x + bias)
-        self.analyses = {index: self.analyses[index] for index in section if index in self.analyses}
+        if len(section) < len(self.curves):  # so that a resumed fit gives the same bytes
+            self.analyses.clear()
         self._analyse(section, x, (goal - self.done) / 2)
-        least, most = quota * (1 - budget.SLACK) - leeway, quota + leeway
-        attempt: Callable[..., Trial] = self._attempt
+        slack = _SLACK if self.settings.shaped else self.preset.waveform_slack
+        slack *= 1 + 2 * self.for_snr  # error moves faster than bytes do
+        search = Search(self._attempt, curve, self.limits, quota * (1 if self.for_snr else _SLACK))
         share = 0.7 * (goal - self.done)
         if self.preset.rounds and self.settings.shaped:
-            x = Search(attempt, curve, self.limits).meet(attempt(section, x), 0.95 * quota, quota).x
-            refined = self._descent(share).refine(
-                [self.analyses[i] for i in section], self._price(x)
-            )
-            self.analyses, attempt, share = (
-                dict(zip(section, refined, strict=True)),
-                self._polish,
-                0,
-            )
-        trial = Search(attempt, curve, self.limits).meet(attempt(section, x, share), least, most)
+            x = search.meet(self._attempt(section, x), 0.95 * quota, quota).x
+            analyses = [self.analyses[index] for index in section]
+            analyses = self._descent(share).refine(analyses, self._price(x))
+            self.analyses = dict(zip(section, analyses, strict=True))
+            search = replace(search, attempt=self._polish)
+            first = self._polish(section, x)
+        else:
+            first = self._attempt(section, x, share)
+        trial = search.meet(first, quota * (1 - slack) - leeway, quota + leeway)
         if trial.spent > 0.1 * self.allowance * len(section) / len(self.curves):
             bias = _bias(trial.x, trial.spent, curve)
         return Stage(bias, trial.spent, [trial.chunks[index].payload for index in section])
@@ -195,19 +197,15 @@ class Course:
 
         return Trial(x, dict(zip(indices, self._each(code, indices, share), strict=True)))
 
-    def _polish(self, indices: Sequence[int], x: float, share: float = 0) -> Trial:
+    def _polish(self, indices: Sequence[int], x: float) -> Trial:
         analyses = [self.analyses[index] for index in indices]
-        chunks = self._descent(share).write(analyses, self._price(x))
+        chunks = self._descent(0).write(analyses, self._price(x))
         return Trial(x, dict(zip(indices, map(self._coded, chunks, analyses), strict=True)))
 
     def _descent(self, share: float) -> Descent:
-        goal = self.done + share
-
-        def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-            # A CPU maps once over the chunks, and a GPU twice in each round.
-            maps = 1 if self.task.device == "cpu" else 2 * self.preset.rounds
-            return self._each(work, items, max(goal - self.done, 0) / maps)
-
+        # A CPU maps once over the chunks, and a GPU twice in each round.
+        maps = 1 if self.task.device == "cpu" else 2 * self.preset.rounds
+        in_threads = partial(self._each, share=share / maps)
         return Descent(self.settings, self.preset, self.task.device, in_threads)
 
     def _coded(self, chunk: Chunk, analysis: Analysis) -> Coded:

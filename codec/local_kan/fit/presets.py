@@ -11,6 +11,7 @@ class Preset:
     pilot_chunks: int  # the network is fitted to this many, spread over the recording
     network_steps: int
     seconds_per_million: float  # samples, on two cores
+    waveform_slack: float = 0.008  # of the bytes may stay unspent
     hints: bool = False
     rounds: int = 0  # of gradient descent on the coefficients and the step field
     polishes: int = 0  # and on the gain field
@@ -40,6 +41,7 @@ PRESETS = {
         pilot_chunks=12,
         network_steps=800,
         seconds_per_million=10,
+        waveform_slack=0.001,
         hints=True,
         rounds=8,
         polishes=4,

@@ -20,21 +20,20 @@ CARE = 1.5  # for the fine envelope, as a multiple of the care for the noise's l
 GUARD = 0.07  # the price of a squared octave of gain to the waveform, as a share of its worth
 QUANTUM_PRICE = 4.9  # the bits that an error of one quantum is worth in a typical cell
 DAMPING = 0.42  # 0 makes up in full for what the blur takes from a fine wavelet; 1 not at all
+# With the true slope: the most octaves in one step, and a factor on the model's curvature.
 TRUST, CAUTION = 1.0, 1.0
 MOST_MISS = 2.8  # octaves of power that one sweep tries to correct
 
 
 class Shaping:
-    """Newton's method on the gains, with each step rounded to wavelets that are worth their bits."""
+    """Newton's method on the gains, each step rounded to wavelets that are worth their bits."""
 
     def __init__(self, chunk: Chunk, heard: Heard, care_price: float, worth: Floats) -> None:
-        """`worth` (blocks, channels, bands) is the bits that dropping a typical point would cost."""
+        """`worth` (blocks, channels, bands): the bits that dropping a typical point would cost."""
         self.chunk, self.heard, self.price = chunk, heard, np.float32(CARE * care_price)
         self._power = envelope.fine_power(chunk.signal(heard.carrier), chunk.grid)
-        self._care, self._worth = (
-            heard.envelope.care * self.price,
-            _on_cells(worth, chunk, self._power.shape[1]),
-        )
+        self._care = heard.envelope.care * self.price
+        self._worth = _on_cells(worth, chunk, self._power.shape[1])
         typical = np.einsum("chb,chb", self._care, self._care) / (self._care.sum() + 1e-30)
         quantum = round(QUANTUM_PARTS * np.sqrt(QUANTUM_PRICE / (typical + 1e-9)))
         self.quantum = min(max(quantum, 1), (1 << gains.QUANTUM_BITS) - 1)

@@ -26,7 +26,7 @@ from neaf.codec.local_kan.prior import Bytes
 from neaf.codec.model import Task
 from neaf.spec.options import EncodeOptions, Tune
 
-STEPS, BATCH, LEARNING_RATE = 16_000, 2048, 4e-3
+STEPS, BATCH, LEARNING_RATE = 24_000, 2048, 7e-3
 _KBPS = 6, 12, 20, 32, 48, 80  # for each channel
 _SECONDS = 5
 _MOST_EXAMPLES = 40_000  # of one excerpt, so that high bitrates do not drown out low ones
