@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import starmap
+from statistics import fmean
 
 import numpy as np
 import soxr
@@ -22,15 +24,17 @@ class Listening:
 
 def listening_scores(reference: Samples, decoded: Samples, rate: int) -> Listening:
     """Both scores of the first 8 s at 48 kHz, each averaged over the channels."""
-    pairs = zip(_scored_channels(reference, rate), _scored_channels(decoded, rate), strict=True)
-    scores = [
-        (
-            zimtohrli.mos_from_signals(clean, coded),
-            _visqol().measure_from_arrays(clean, coded, SCORING_RATE_HZ).moslqo,
-        )
-        for clean, coded in pairs
-    ]
-    return Listening(*map(float, np.mean(scores, axis=0)))
+    pairs = _scored_pairs(reference, decoded, rate)
+    scores = [_visqol().measure_from_arrays(*pair, SCORING_RATE_HZ).moslqo for pair in pairs]
+    return Listening(zimtohrli_score(reference, decoded, rate), fmean(scores))
+
+
+def zimtohrli_score(reference: Samples, decoded: Samples, rate: int) -> float:
+    return fmean(starmap(zimtohrli.mos_from_signals, _scored_pairs(reference, decoded, rate)))
+
+
+def _scored_pairs(reference: Samples, decoded: Samples, rate: int) -> list[tuple[Samples, Samples]]:
+    return [*zip(_scored_channels(reference, rate), _scored_channels(decoded, rate), strict=True)]
 
 
 def _scored_channels(samples: Samples, rate: int) -> Samples:
