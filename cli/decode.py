@@ -16,7 +16,7 @@ from neaf.cli.streams import (
     connect,
     open_output,
 )
-from neaf.cli.terminal import progress_bar, say
+from neaf.cli.terminal import announce_compiling, progress_bar, say
 from neaf.spec.files import format_by_name
 from neaf.spec.options import DecodeOptions, FileFormat, Render, SampleFormat
 
@@ -74,6 +74,7 @@ def _decode_here(
 ) -> tuple[Sequence[tuple[float, float]], str]:
     from neaf.codec import export
 
+    announce_compiling()
     audio = export(bitstream_at(origin), options)
     size = 0
     with progress_bar(origin.name) as progress:

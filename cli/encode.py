@@ -8,7 +8,7 @@ import typer
 
 from neaf.cli.batch import Batch, plan
 from neaf.cli.streams import STANDARD, Force, Server
-from neaf.cli.terminal import progress_bar, say
+from neaf.cli.terminal import announce_compiling, progress_bar, say
 from neaf.spec.errors import OptionError
 from neaf.spec.options import Effort, EncodeOptions, ModelName, Tune
 
@@ -63,6 +63,7 @@ def encode(
 def _encode_here(batch: Batch, options: EncodeOptions, device: str) -> None:
     from neaf.codec import encode_recording, open_audio, resolve_device
 
+    announce_compiling()
     if device != "auto":
         resolve_device(device)  # a missing GPU is one error, and not one for each file
     for origin in batch.waiting:

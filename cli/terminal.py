@@ -34,6 +34,25 @@ class Notes(logging.Handler):
         say(f"neaf: {record.getMessage()}")
 
 
+def announce_compiling() -> None:
+    """Have a terminal told, once, why a first run stands still."""
+    if not sys.stderr.isatty():
+        return
+    from numba.core import event
+
+    lines = ["neaf: compiling the codec's kernels; this takes a minute or two, and only once"]
+
+    class Listener(event.Listener):
+        def on_start(self, _event: object) -> None:
+            if lines:
+                say(lines.pop())
+
+        def on_end(self, _event: object) -> None:
+            pass
+
+    event.register("numba:compile", Listener())
+
+
 @contextmanager
 def progress_bar(label: str) -> Iterator[Progress]:
     """The bar shows only on a terminal."""

@@ -197,8 +197,21 @@ def test_a_terminal_gets_a_progress_bar_and_no_binary():
         os.close(theirs)
         return shown
 
-    assert "100%" in on_terminal()
+    shown = on_terminal()
+    assert "100%" in shown
+    assert "compiling" not in shown
     assert "the output is binary" in on_terminal("-o", "-")
+
+
+def test_a_terminal_is_told_of_a_first_compile(tmp_path):
+    ours, theirs = pty.openpty()
+    fresh = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels"), "TERM": "dumb"}
+    with subprocess.Popen([NEAF, "decode", "clip.safetensors"], stderr=theirs, env=fresh) as run:
+        os.close(theirs)
+        with os.fdopen(ours, "rb") as terminal:
+            first_line = terminal.readline()
+            run.kill()
+    assert b"compiling" in first_line
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
