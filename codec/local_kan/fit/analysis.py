@@ -44,6 +44,7 @@ class Analysis:
     weight: Floats  # (blocks, channels, bands): the price of squared error, up to a factor
     heard: Heard | None
     hints: Ints | None = None
+    lean: float = 1  # a factor on the price of error, for the choice of points alone
 
 
 @dataclass(frozen=True)

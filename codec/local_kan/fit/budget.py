@@ -7,6 +7,7 @@ A search runs on `x`, the log2 of the price, negated for an SNR. Then either way
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +19,11 @@ from neaf.codec.local_kan.grid import Floats
 Curve = NDArray[np.float64]  # what is expected to be spent at each of XS
 
 XS = np.arange(-100, 100, 0.5)
-_MOST_TRIALS = 40
-_RAGGED = 0.004  # closer than this, spending no longer rises with `x`, so neighbours are tried
-_MOST_TOP_UP = 0.12  # of a chunk's own spending, so that it sounds like its neighbours
+_MOST_TRIALS, _LEANS = 16, 4
+_APART = 0.04  # two trials that are closer say little about the slope
+_TINY = 1e-200
+# How far a chunk's spending may stray from the others': this many times the slack, and at most.
+_TOP_UP, _MOST_TOP_UP = 15, 0.12
 _FINEST_OCTAVES = 52  # below the strongest coefficient's energy, float32 has only rounding left
 # For (tune=waveform, tune=listening): log2(1 + knee * price * energy) / 2 adds up to real sizes.
 BITS_KNEE = 2.0, 3.0
@@ -47,7 +50,8 @@ class Trial:
         return all(chunk.usable for chunk in self.chunks.values())
 
 
-Attempt = Callable[[Sequence[int], float], Trial]
+# Codes some chunks at one `x`, and their points at a second, which the trial reports.
+Attempt = Callable[[Sequence[int], float, float], Trial]
 
 
 def forecast(surveys: Floats, for_snr: bool, listening: bool) -> Curve:
@@ -56,11 +60,11 @@ def forecast(surveys: Floats, for_snr: bool, listening: bool) -> Curve:
         each = np.minimum(ENERGIES, _ERROR_PRICE / prices)
     else:
         each = np.log1p(BITS_KNEE[listening] * prices * ENERGIES) / math.log(2) / 16
-    return np.asarray(np.einsum("ce,xe->cx", surveys, each) + 1e-200)
+    return np.asarray(np.einsum("ce,xe->cx", surveys, each) + _TINY)
 
 
 def solve(curve: Curve, spent: float) -> float:
-    return float(np.interp(math.log(max(spent, 1e-200)), np.log(curve), XS))
+    return float(np.interp(math.log(max(spent, _TINY)), np.log(curve), XS))
 
 
 def bounds(survey: Floats, for_snr: bool) -> tuple[float, float]:
@@ -76,17 +80,17 @@ class Search:
     attempt: Attempt
     curve: Curve
     limits: tuple[float, float]
-    bearable: float  # once bisection is of no more use, this much may stay unspent
 
     def meet(self, first: Trial, least: float, most: float) -> Trial:
         """Spend between `least` and `most`. A small miss is made up in a few of the chunks."""
-        margin = 0.4 * _MOST_TOP_UP * most * (len(first.chunks) > 2)
+        top_up = min(_TOP_UP * (most - least) / max(most, _TINY), _MOST_TOP_UP)
+        margin = 0.4 * top_up * most * (len(first.chunks) > 2)
         rough = self._narrow(first, least - margin, most + margin)
         if least <= rough.spent <= most or not margin:
             return rough
         miss, movers, moved = abs((least + most) / 2 - rough.spent), {}, 0.0
         for index in sorted(rough.chunks, key=lambda index: -rough.chunks[index].spent):
-            if moved * _MOST_TOP_UP < miss:
+            if moved * top_up < miss:
                 movers[index], moved = rough.chunks[index], moved + rough.chunks[index].spent
         rest = rough.spent - moved
         part = self._narrow(Trial(rough.x, movers), least - rest, most - rest)
@@ -95,38 +99,59 @@ class Search:
 
     def _narrow(self, first: Trial, least: float, most: float) -> Trial:
         """The usable trial that spends most within `most`, or else the one that spends least."""
-        trials, (low, high) = [first], self.limits
+        attempt = partial(self.attempt, list(first.chunks))
+        trials = self._bisect(lambda x: attempt(x, x), first, self.limits, _APART / 2, least, most)
+        trials = [each for each in trials if each.usable] or trials
+        # Where spending jumps, as when all steps round the other way at once, the trellis alone
+        # can still lean towards more or fewer points.
+        jumps = min(map(_spent, trials)) < least and max(map(_spent, trials)) > most
+        for near in sorted(trials, key=lambda each: abs(each.spent - most))[: _LEANS * jumps]:
+            if not any(least <= each.spent <= most for each in trials):
+                leaning, limits = partial(attempt, near.x), (near.x - 1, near.x + 1)
+                more = self._bisect(leaning, near, limits, _APART / 20, least, most)
+                trials += [each for each in more if each.usable]
+        trials.sort(key=_spent)
+        return [trials[0], *(each for each in trials if each.spent <= most)][-1]
+
+    def _bisect(
+        self,
+        attempt: Callable[[float], Trial],
+        first: Trial,
+        limits: tuple[float, float],
+        closest: float,
+        least: float,
+        most: float,
+    ) -> list[Trial]:
+        trials, (low, high) = [first], limits
         while len(trials) < _MOST_TRIALS:
             last = trials[-1]
-            if last.usable and least <= last.spent <= most:
-                return last
-            if high - low > _RAGGED:
-                over = last.usable and last.spent > most
-                low, high = (low, last.x) if over else (last.x, high)
-            if high - low > _RAGGED:
-                x = min(max(last.x + self._stride(trials, (least + most) / 2), low), high)
-                repeated = any(abs(x - trial.x) < 1e-6 for trial in trials)
-                x = (low + high) / 2 if repeated or not last.usable else x
-            elif {low, high} & {*self.limits} or any(
-                each.usable and 0 <= most - each.spent <= self.bearable for each in trials
-            ):
+            low, high = (low, last.x) if last.usable and last.spent > most else (last.x, high)
+            if (last.usable and least <= last.spent <= most) or high - low < closest:
                 break
-            else:
-                x = low + _RAGGED * len(trials) * math.sin(2.4 * len(trials))
-            trials.append(self.attempt(list(first.chunks), x))
-        usable = sorted([each for each in trials if each.usable] or trials, key=lambda t: t.spent)
-        return [usable[0], *(each for each in usable if each.spent <= most)][-1]
+            x = min(max(last.x + self._stride(trials, (least + most) / 2), low), high)
+            repeated = any(abs(x - trial.x) < closest / 4 for trial in trials)
+            trials.append(attempt((low + high) / 2 if repeated or not last.usable else x))
+        return trials
 
     def _stride(self, trials: list[Trial], aim: float) -> float:
-        """Follow the secant through the last two trials, or the forecast if they are too near."""
-        last, before = trials[-1], trials[max(len(trials) - 2, 0)]
-        ratio = max(aim, 1e-200) / (last.spent + 1e-200)
-        step, rise = last.x - before.x, math.log((last.spent + 1e-200) / (before.spent + 1e-200))
-        if abs(step) < 0.1:
-            stride = solve(self.curve, ratio * np.interp(last.x, XS, self.curve)) - last.x
-            # If the last step made up less than half the miss, the forecast is too steep here.
-            lagging = stride * step > 0 and abs(rise) < abs(math.log(ratio))
-            return math.copysign(max(abs(stride), 2 * abs(step) * lagging), stride)
-        if rise / step > 0:
-            return min(max(math.log(ratio) * step / rise, -16), 16)
-        return 2 * math.copysign(step, ratio - 1)
+        """Follow the secant to the earlier trial that came nearest, or else the forecast."""
+        last, aim = trials[-1], max(aim, _TINY)
+        apart = [each for each in trials if abs(each.x - last.x) > _APART]
+        if not apart:
+            expected = np.interp(last.x, XS, self.curve) * aim / (last.spent + _TINY)
+            stride = solve(self.curve, expected) - last.x
+            return math.copysign(max(abs(stride), _APART / 16 * 2 ** len(trials)), stride)
+        other = min(apart, key=lambda each: abs(math.log((each.spent + _TINY) / aim)))
+        return secant_stride(last, other, aim)
+
+
+def _spent(trial: Trial) -> float:
+    return trial.spent
+
+
+def secant_stride(last: Trial, other: Trial, aim: float) -> float:
+    step, miss = last.x - other.x, math.log(aim / (last.spent + _TINY))
+    rise = math.log((last.spent + _TINY) / (other.spent + _TINY))
+    return (
+        min(max(miss * step / rise, -16), 16) if rise * step > 0 else math.copysign(2 * step, miss)
+    )

@@ -33,7 +33,7 @@ Result = TypeVar("Result")
 
 _SECTION_SAMPLES = 6_400_000  # held in memory at once, and saved as one checkpoint
 _MOST_PILOT_SAMPLES = 1_500_000  # of more than this, only some become examples
-_AMPLE_EXAMPLES = 100_000  # a clip with fewer has less to teach, and gets fewer steps
+_AMPLE_EXAMPLES = 200_000  # a clip with fewer has less to teach, and gets fewer steps
 _SLACK = 0.008  # of the bytes may stay unspent; less takes more trials
 _FLOAT_NOISE = 1e-13  # of the signal's energy is lost to float32 between coefficients and samples
 _STEEPNESS = 4  # more keeps a loud tone from far bins, and less from near ones
@@ -107,24 +107,27 @@ class Course:
         marks = np.searchsorted(
             np.cumsum(expected), (np.arange(size) + 0.5) / size * expected.sum()
         )
-        indices = sorted(set(marks.tolist())) if len(expected) > size else range(len(expected))
+        indices = sorted(set(marks.tolist())) if len(expected) > size else [*range(len(expected))]
         span = min(
             self.chunk_frames, self.task.recording.source.frames + self.analyser.basis.grid.hop
         )
         samples = span * self.task.recording.source.channels
-        stride, bias = 1 + len(indices) * samples // _MOST_PILOT_SAMPLES, 0.0
-        for _ in range(2):
-            x = self._clip(self.forecast_x + bias)
-            examples = {
-                i: (Examples.room(samples, stride), Examples.room(samples, stride)) for i in indices
-            }
+        stride = 1 + len(indices) * samples // _MOST_PILOT_SAMPLES
+        examples: dict[int, tuple[Examples, Examples]] = {}
+
+        def attempt(x: float) -> Trial:
+            for index in indices:
+                examples[index] = Examples.room(samples, stride), Examples.room(samples, stride)
             self.analyses.clear()
             self._analyse(indices, x, share / 2)
-            spent = self._attempt(indices, x, 0, examples).spent
-            tried, bias = bias, _bias(x, spent, self.curves[list(indices)].sum(axis=0))
-            if abs(bias - tried) < 1.5:  # knots and network hardly depend on the price
-                break
-        return bias, expected[list(indices)].sum() / expected.sum(), list(examples.values())
+            return self._attempt(indices, x, x, 0, examples)
+
+        first, aim = attempt(self.forecast_x), expected[indices].sum()
+        bias = _bias(first, self.curves[indices].sum(axis=0))
+        if abs(bias) > 1.5:  # below this, knots and network hardly depend on the price
+            second = attempt(self._clip(first.x + bias))
+            bias = second.x + budget.secant_stride(second, first, aim) - first.x
+        return bias, aim / expected.sum(), list(examples.values())
 
     def _fit_network(self) -> Stage:
         whole = min(self.preset.pilot_chunks / self.analyser.chunk_count, 1)
@@ -152,21 +155,20 @@ class Course:
             self.analyses.clear()
         self._analyse(section, x, (goal - self.done) / 2)
         slack = _SLACK if self.settings.shaped else self.preset.waveform_slack
-        slack *= 1 + 2 * self.for_snr  # error moves faster than bytes do
-        search = Search(self._attempt, curve, self.limits, quota * (1 if self.for_snr else _SLACK))
+        search = Search(self._attempt, curve, self.limits)
         share = 0.7 * (goal - self.done)
         if self.preset.rounds and self.settings.shaped:
-            x = search.meet(self._attempt(section, x), 0.95 * quota, quota).x
+            x = search.meet(self._attempt(section, x, x), 0.95 * quota, quota).x
             analyses = [self.analyses[index] for index in section]
             analyses = self._descent(share).refine(analyses, self._price(x))
             self.analyses = dict(zip(section, analyses, strict=True))
             search = replace(search, attempt=self._polish)
-            first = self._polish(section, x)
+            first = self._polish(section, x, x)
         else:
-            first = self._attempt(section, x, share)
+            first = self._attempt(section, x, x, share)
         trial = search.meet(first, quota * (1 - slack) - leeway, quota + leeway)
         if trial.spent > 0.1 * self.allowance * len(section) / len(self.curves):
-            bias = _bias(trial.x, trial.spent, curve)
+            bias = _bias(trial, curve)
         return Stage(bias, trial.spent, [trial.chunks[index].payload for index in section])
 
     def _analyse(self, indices: Sequence[int], x: float, share: float) -> None:
@@ -184,23 +186,26 @@ class Course:
         self,
         indices: Sequence[int],
         x: float,
+        points_x: float,
         share: float = 0,
         examples: Mapping[int, tuple[Examples, Examples]] = MappingProxyType({}),
     ) -> Trial:
         price, sweeps = self._price(x), self.preset.gain_sweeps
 
-        def code(index: int) -> Coded:
-            analysis = self.analyses[index]
-            return self._coded(
-                quantise(analysis, self.settings, price, sweeps, examples.get(index)), analysis
-            )
+        def code(analysis: Analysis) -> Coded:
+            chunk = quantise(analysis, self.settings, price, sweeps, examples.get(analysis.index))
+            return self._coded(chunk, analysis)
 
-        return Trial(x, dict(zip(indices, self._each(code, indices, share), strict=True)))
+        coded = self._each(code, self._leaning(indices, points_x - x), share)
+        return Trial(points_x, dict(zip(indices, coded, strict=True)))
 
-    def _polish(self, indices: Sequence[int], x: float) -> Trial:
-        analyses = [self.analyses[index] for index in indices]
+    def _polish(self, indices: Sequence[int], x: float, points_x: float) -> Trial:
+        analyses = self._leaning(indices, points_x - x)
         chunks = self._descent(0).write(analyses, self._price(x))
-        return Trial(x, dict(zip(indices, map(self._coded, chunks, analyses), strict=True)))
+        return Trial(points_x, dict(zip(indices, map(self._coded, chunks, analyses), strict=True)))
+
+    def _leaning(self, indices: Sequence[int], x: float) -> list[Analysis]:
+        return [replace(self.analyses[index], lean=self._price(x)) for index in indices]
 
     def _descent(self, share: float) -> Descent:
         # A CPU maps once over the chunks, and a GPU twice in each round.
@@ -246,6 +251,6 @@ class Course:
         self.task.progress(self.done)
 
 
-def _bias(x: float, spent: float, curve: budget.Curve) -> float:
+def _bias(trial: Trial, curve: budget.Curve) -> float:
     """How far the forecast's `x` for this much spending lies below the real one."""
-    return min(max(x - budget.solve(curve, spent), -8), 8)
+    return min(max(trial.x - budget.solve(curve, trial.spent), -8), 8)

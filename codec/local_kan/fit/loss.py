@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from neaf.codec.local_kan.fit import envelope
 from neaf.codec.local_kan.grid import FINE_WIDTH, Floats, Grid
 
-LONG_HOPS, LONG_BELOW_HZ, LONG_CARE = 6, 3000, 0.5
+LONG_HOPS, LONG_BELOW_HZ, LONG_CARE = 6, 3000, 1.2  # the low bands' window, range and weight
 
 
 class _View:
@@ -73,9 +73,9 @@ class EnvelopeLoss:
             maps = [torch.from_numpy(each).to(device) for each in (floor, loudness, care)]
             self._terms.append((view, maps))
 
-    def __call__(self, signal: Tensor) -> Tensor:
+    def __call__(self, signal: Tensor, lows: bool) -> Tensor:
         errors = [
             (care * (torch.log2(view(signal) + floor) - loudness).square()).sum()
-            for view, (floor, loudness, care) in self._terms
+            for view, (floor, loudness, care) in self._terms[: 1 + lows]
         ]
         return torch.stack(errors).sum()

@@ -17,8 +17,8 @@ from neaf.codec.local_kan.settings import Settings
 from neaf.models.kan import FourierKanLayer
 
 BATCH, _LEAST_BATCH = 1024, 64
-LEARNING_RATE = 3e-3
-THRIFT = 1.5  # a change is pulled back to zero by this many of its standard errors
+LEARNING_RATE = 0.035  # over the 0.3rd power of the steps
+THRIFT = 1.7  # a change is pulled back to zero by this many of its standard errors
 GRAINS = 4, 8, 16  # tried in turn
 _JUDGED_BATCHES = 16
 
@@ -98,7 +98,7 @@ def _fit(
         prior.built_in_weights(settings.shaped),
     )
     weights = network.load(built_in)
-    start, optimiser = weights.clone(), Adam(weights, LEARNING_RATE, steps)
+    start, optimiser = weights.clone(), Adam(weights, LEARNING_RATE / (1 + steps) ** 0.3, steps)
     for chosen in torch.randint(len(examples), (steps, batch), generator=generator).to(
         weights.device
     ):

@@ -94,7 +94,9 @@ def _write_points(
         return cell_sums(active * steps, places) / mass, STEP_IMPORTANCE * mass
 
     chunk.code_steps(_choose_tops(gain, TOP_CHANGE_BITS), analysis.hints, wishes)
-    points = choose_points(chunk.frame, settings.tables[0], settings.moves, target, weight)
+    points = choose_points(
+        chunk.frame, settings.tables[0], settings.moves, target, weight * np.float32(analysis.lean)
+    )
     chunk.code_points(points, examples)
     return chunk
 

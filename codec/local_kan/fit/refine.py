@@ -28,8 +28,9 @@ from neaf.codec.local_kan.settings import Settings
 Result = TypeVar("Result")
 Map = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
-AIM_RATE, AIM_PULL, MOST_AIM = 0.3, 0.5, 0.7
-STEP_RATE, STEP_PULL = 0.3, 0.5
+RATE = 0.3  # each round goes this far, which averages out the chance in one rounding
+AIM_PULL, STEP_PULL = 0.6, 0.5  # the weight of the loss, beside that of the waveform
+MOST_AIM = 2.0  # a target moves no further than an error worth the square of this many bits
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,9 @@ class _Slopes:
             [each.octaves[:, :hops] for each, hops in zip(shapings, self._hops, strict=True)]
         )
         varied = (octaves if of_gains else coefficients).requires_grad_()
-        loss = self._loss(self._twin.apply_gains(self._twin.synthesise(coefficients), octaves))
+        loss = self._loss(
+            self._twin.apply_gains(self._twin.synthesise(coefficients), octaves), lows=not of_gains
+        )
         [gradient] = torch.autograd.grad(loss, varied)
         ends = np.cumsum(self._hops) * (varied.shape[1] // sum(self._hops))
         return np.split(gradient.cpu().numpy(), ends[:-1], axis=1)
@@ -131,8 +134,8 @@ def _stepped(
     error = chunk.coefficients(shaping.heard.carrier) - first.coefficients
     weight = per_bin(first.weight, chunk.bins) * np.float32(price)
     most = MOST_AIM / np.sqrt(weight)
-    offset = np.clip(-AIM_PULL * slope / (2 * weight), -3 * most, 3 * most) * (chunk.points != 0)
-    aim = now.aim + AIM_RATE * (first.coefficients + offset - now.aim)
+    offset = np.clip(-AIM_PULL * slope / (2 * weight), -most, most) * (chunk.points != 0)
+    aim = now.aim + RATE * (first.coefficients + offset - now.aim)
     # Straight through the rounding: a larger step scales the error, and so both its costs.
     coded = per_bin((chunk.noise == 0).astype(np.float32), chunk.bins)
     envelope, waveform = (
@@ -144,4 +147,4 @@ def _stepped(
     wanted = first.weight * np.clip(
         (1 + STEP_PULL * ratio) / (1 + STEP_PULL * np.maximum(usual, 0)), 0.3, 3
     )
-    return replace(now, aim=aim, weight=now.weight * (wanted / now.weight) ** np.float32(STEP_RATE))
+    return replace(now, aim=aim, weight=now.weight * (wanted / now.weight) ** np.float32(RATE))

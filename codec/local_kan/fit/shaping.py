@@ -20,8 +20,6 @@ CARE = 1.5  # for the fine envelope, as a multiple of the care for the noise's l
 GUARD = 0.07  # the price of a squared octave of gain to the waveform, as a share of its worth
 QUANTUM_PRICE = 4.9  # the bits that an error of one quantum is worth in a typical cell
 DAMPING = 0.42  # 0 makes up in full for what the blur takes from a fine wavelet; 1 not at all
-# With the true slope: the most octaves in one step, and a factor on the model's curvature.
-TRUST, CAUTION = 1.0, 1.0
 MOST_MISS = 2.8  # octaves of power that one sweep tries to correct
 
 
@@ -58,7 +56,7 @@ class Shaping:
         else:
             pull = -self._worth * octaves
             pull[:, : slope.shape[1]] -= slope / 2
-            pull, curve = np.clip(pull, -TRUST * curve, TRUST * curve), CAUTION * curve
+            pull = np.clip(pull, -curve, curve)  # a step of one octave at most
         self._round(pull, curve)
 
     def write(self) -> Chunk:
