@@ -35,6 +35,7 @@ _SECTION_SAMPLES = 6_400_000  # held in memory at once, and saved as one checkpo
 _MOST_PILOT_SAMPLES = 1_500_000  # of more than this, only some become examples
 _AMPLE_EXAMPLES = 200_000  # a clip with fewer has less to teach, and gets fewer steps
 _SLACK = 0.008  # of the bytes may stay unspent; less takes more trials
+_HEADER_SPARE = 4  # bytes that the container may set aside and not use
 _FLOAT_NOISE = 1e-13  # of the signal's energy is lost to float32 between coefficients and samples
 _STEEPNESS = 4  # more keeps a loud tone from far bins, and less from near ones
 
@@ -166,7 +167,9 @@ class Course:
             first = self._polish(section, x, x)
         else:
             first = self._attempt(section, x, x, share)
-        trial = search.meet(first, quota * (1 - slack) - leeway, quota + leeway)
+        least = quota * (1 - slack)
+        least = least if self.for_snr else min(least + _HEADER_SPARE, quota - 1)
+        trial = search.meet(first, least - leeway, quota + leeway)
         if trial.spent > 0.1 * self.allowance * len(section) / len(self.curves):
             bias = _bias(trial, curve)
         return Stage(bias, trial.spent, [trial.chunks[index].payload for index in section])

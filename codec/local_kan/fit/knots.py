@@ -12,10 +12,12 @@ from neaf.codec.local_kan.logarithms import rough_log2
 Costs = NDArray[np.float64]
 Blocks = tuple[Ints, Ints, Ints, Ints]  # start, end, left reach, right reach
 
-KNOT_BITS = 8.0  # what a block's side information costs before any levels
-LEVEL_BITS = 26.2  # and what its levels add, for each channel
+KNOT_BITS = 14.0  # what a block's side information costs before any levels
+LEVEL_BITS = 22.0  # and what its levels add, for each channel
 SMEAR_BITS = 0.0061  # per band and unit, for a squared octave of loudness that a block evens out
-SHARPNESS = 9.3  # scales weighted energy so that log2(1 + x) / 2 follows bits plus distortion
+# For (tune=waveform, tune=listening): scales weighted energy so that log2(1 + x) / 2 follows
+# bits plus distortion.
+SHARPNESS = 4.0, 9.3
 _HALVINGS = (2, 4, 8, 16, 32, 64, 128)
 
 
@@ -26,7 +28,7 @@ class Judge:
         self, signal: Floats, basis: Basis, masking: Masking, price: float, listening: bool
     ):
         self.signal, self.basis, self.grid = signal, basis, basis.grid
-        self._weight = masking.weight * np.float32(price * SHARPNESS)
+        self._weight = masking.weight * np.float32(price * SHARPNESS[listening])
         self._moments = (
             np.concatenate([masking.loudness, masking.loudness**2]) if listening else None
         )
