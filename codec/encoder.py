@@ -72,7 +72,7 @@ def encode_recording(
     ceiling = None if options.bitrate is None else Ceiling(options.model, source, options.bitrate)
     room = None if ceiling is None else ceiling.room
     task = Task(recording, options, device, room, report_fit, checkpoints)
-    fitted = load_fitter(options.model).fit(task)
+    fitted = _fit(task)
     warnings = recording.warnings
     if ceiling is not None and not ceiling.holds(fitted):
         if not ceiling.may_give_way:
@@ -110,6 +110,14 @@ def warm_up(*, encoder: bool = True) -> None:
             decode(encode(noise, 48_000, device="cpu", tune=tune), rate=44_100)
 
 
+def _fit(task: Task) -> Fitted:
+    import torch
+
+    # A caller that runs models of its own may have turned gradients off.
+    with torch.inference_mode(False), torch.enable_grad():
+        return load_fitter(task.options.model).fit(task)
+
+
 def _announce_if_slow(source: Source, options: EncodeOptions, device: str) -> None:
     seconds = estimate_s(source, options)
     length = f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
@@ -134,7 +142,7 @@ def _least_bitrate(task: Task, ceiling: Ceiling, fitted: Fitted) -> str:
     for _ in range(_REFITS if is_quick else 0):
         options = replace(task.options, bitrate=ceiling.kbps)
         retry = Task(task.recording, options, task.device, ceiling.room, lambda _: task.progress(1))
-        fitted = load_fitter(options.model).fit(retry)
+        fitted = _fit(retry)
         if ceiling.holds(fitted):
             return f"{ceiling.kbps:g}"
         ceiling = ceiling.raised_to(fitted)

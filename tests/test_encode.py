@@ -214,3 +214,13 @@ def test_the_core_needs_no_audio_or_web_library():
     absent = ["av", "soundfile", "soxr", "httpx", "pydantic", "typer", "rich"]
     output = subprocess.check_output([sys.executable, "-c", BARE_MACHINE, *absent], text=True)
     assert output == "(999, 1)\n"
+
+
+@pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
+def test_a_caller_may_have_gradients_turned_off(mode):
+    import torch
+
+    audio = music(0.5, 8_000)
+    with getattr(torch, mode)():
+        data = encode(audio, 8_000)
+    assert data == encode(audio, 8_000)
