@@ -204,3 +204,17 @@ def test_long_silences_leave_their_bytes_to_the_sound(silent, monkeypatch):
     data = encode(audio, 1000, bitrate=0.5)
     assert 0.495 <= data.report.bitrate <= 0.5
     assert parts(data)[1].chunks.count(b"") >= 3
+
+
+def test_the_twin_and_the_network_leave_no_tensor_on_the_cpu():
+    """The meta device refuses to mix with the CPU, as a GPU does."""
+    [chunk] = chunks_of(encode(drums(0.2, 8000, 2), 8000, effort="fast"))
+    twin, span = Twin([chunk], "meta"), chunk.points.shape[1]
+    coefficients = torch.empty(2, span, device="meta", requires_grad=True)
+    octaves = torch.empty(2, span // 64, len(chunk.grid.fine_bins) - 1, device="meta")
+    twin.apply_gains(twin.synthesise(coefficients), octaves).sum().backward()
+    twin_network = network.Network(torch.Generator()).to("meta")
+    twin_network.load(prior.built_in_weights(prior.FLAT))
+    bits = twin_network.magnitude_bits(torch.empty(5, 34, dtype=torch.uint8, device="meta"))
+    assert bits.is_meta
+    assert coefficients.grad.is_meta
