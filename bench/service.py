@@ -31,7 +31,7 @@ _STORM_CLIP_S = 2
 _LONG_CLIP_S = 120
 _KILL_EVERY_S = 20
 _PROBE_PAUSE_S = 0.01
-_TIMINGS = 21
+_TIMINGS = 7
 _CANCELS = 3
 
 
@@ -60,7 +60,7 @@ def run(
     uploads: int = 500,
     clients: int = 32,
     probes: int = 2000,
-    batch: Annotated[int, typer.Option(help="Jobs timed on one worker, and on two.")] = 40,
+    batch: Annotated[int, typer.Option(help="Jobs timed on one worker, and on two.")] = 30,
     database_url: Annotated[str, typer.Option(help="An unused PostgreSQL. Default: SQLite.")] = "",
 ) -> None:
     """Start real servers and workers on this machine, load them, and print a table."""
