@@ -80,6 +80,7 @@ class Search:
     attempt: Attempt
     curve: Curve
     limits: tuple[float, float]
+    guides: Sequence[Trial] = ()  # made with other weights, so good only for the slope
 
     def meet(self, first: Trial, least: float, most: float) -> Trial:
         """Spend between `least` and `most`. A small miss is made up in a few of the chunks."""
@@ -137,6 +138,8 @@ class Search:
         """Follow the secant to the earlier trial that came nearest, or else the forecast."""
         last, aim = trials[-1], max(aim, _TINY)
         apart = [each for each in trials if abs(each.x - last.x) > _APART]
+        alike = (each for each in self.guides if each.chunks.keys() == last.chunks.keys())
+        apart = apart or [each for each in alike if abs(each.x - last.x) > 4 * _APART]
         if not apart:
             expected = np.interp(last.x, XS, self.curve) * aim / (last.spent + _TINY)
             stride = solve(self.curve, expected) - last.x

@@ -59,6 +59,7 @@ class Course:
         self.chunk_samples = self.chunk_frames * task.recording.source.channels
         self.section_chunks = max(_SECTION_SAMPLES // self.chunk_samples, 1)
         self.analyses: dict[int, Analysis] = {}
+        self.guides: list[Trial] = []
         self.done = 0.0
         self._survey()
 
@@ -121,7 +122,8 @@ class Course:
                 examples[index] = Examples.room(samples, stride), Examples.room(samples, stride)
             self.analyses.clear()
             self._analyse(indices, x, share / 2)
-            return self._attempt(indices, x, x, 0, examples)
+            self.guides.append(self._attempt(indices, x, x, 0, examples))
+            return self.guides[-1]
 
         first, aim = attempt(self.forecast_x), expected[indices].sum()
         bias = _bias(first, self.curves[indices].sum(axis=0))
@@ -153,10 +155,10 @@ class Course:
         leeway = min(max(0.08 * quota, 0.01 * later), 0.08 * later)
         x = self._clip(x + bias)
         if len(section) < len(self.curves):  # so that a resumed fit gives the same bytes
-            self.analyses.clear()
+            self.analyses, self.guides = {}, []
         self._analyse(section, x, (goal - self.done) / 2)
         slack = _SLACK if self.settings.shaped else self.preset.waveform_slack
-        search = Search(self._attempt, curve, self.limits)
+        search = Search(self._attempt, curve, self.limits, self.guides)
         share = 0.7 * (goal - self.done)
         if self.preset.rounds and self.settings.shaped:
             x = search.meet(self._attempt(section, x, x), 0.95 * quota, quota).x
