@@ -35,7 +35,8 @@ def log_spectrogram(signal: Signal) -> Signal:
     """log10 of the power under a rectangular window, as (windows, channels, frequencies)."""
     padded = np.pad(signal, ((_WINDOW // 2, _WINDOW // 2), (0, 0)), "reflect")
     windows = sliding_window_view(padded, _WINDOW, axis=0)[::_HOP]
-    return np.log10(np.abs(np.fft.rfft(windows)) ** 2 + _POWER_FLOOR)
+    power: Signal = np.abs(np.fft.rfft(windows)) ** 2
+    return np.log10(power + _POWER_FLOOR)
 
 
 def _lsd(reference: ArrayLike, decoded: ArrayLike, rms_axis: int) -> float:

@@ -55,9 +55,9 @@ class SoftmaxHead(nn.Module):
         self.register_buffer("levels", expand(torch.linspace(-1, 1, classes)))
 
     def forward(self, outputs: Tensor) -> Tensor:
-        return self.levels @ outputs.unflatten(1, (-1, self.classes)).softmax(2)
+        return self.levels @ torch.unflatten(outputs, 1, (-1, self.classes)).softmax(2)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         wanted = ((self.compress(targets.clamp(-1, 1)) + 1) * (self.classes - 1) / 2).round()
-        scores = outputs.unflatten(1, (-1, self.classes)).log_softmax(2)
+        scores = torch.unflatten(outputs, 1, (-1, self.classes)).log_softmax(2)
         return -scores.gather(2, wanted.long()[:, :, None])[:, :, 0]

@@ -37,7 +37,7 @@ class _Harmonics(torch.autograd.Function):
 
 def fourier_features(x: Tensor, harmonics: int) -> Tensor:
     """(..., inputs) to (..., harmonics * 2 * inputs): cos(x), sin(x), cos(2x), sin(2x), ..."""
-    waves: Tensor = _Harmonics.apply(x, harmonics)
+    waves: Tensor = _Harmonics.apply(x, harmonics)  # type: ignore[no-untyped-call]
     return waves.flatten(-3)
 
 

@@ -46,7 +46,8 @@ class FourierLayer(Layer):
     kind = "fourier-kan"
 
     def expand(self, x: Tensor) -> Tensor:
-        return fourier_features(x.flatten(1), self.features // 2).unflatten(1, (-1, x.shape[2]))
+        waves = fourier_features(x.flatten(1), self.features // 2)
+        return torch.unflatten(waves, 1, (-1, x.shape[2]))
 
 
 class SplineLayer(Layer):
@@ -93,4 +94,4 @@ class SeriesLayer(Layer):
         window = (_KAISER_BETA * (1 - ((taps - place) / (_TAPS / 2)) ** 2).sqrt()).i0().float()
         rows = table.T.contiguous().index_select(0, taps.long().flatten() % self.entries)
         values = torch.bmm(window[:, None], rows.unflatten(0, taps.shape))[:, 0]
-        return values.T.contiguous().unflatten(0, (-1, self.outputs))
+        return torch.unflatten(values.T.contiguous(), 0, (-1, self.outputs))

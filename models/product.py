@@ -36,6 +36,6 @@ def _exact(weight: Tensor, features: Tensor) -> Tensor:
 def affine(weight: Tensor, features: Tensor) -> Tensor:
     """(segments, outputs, 1 + features), bias first, times (segments, features, samples)."""
     if _HAS_BFLOAT16 and weight.is_cpu and min(weight.shape[1:]) >= _LEAST_SIDE:
-        product: Tensor = _RoughGradient.apply(weight, features)
+        product: Tensor = _RoughGradient.apply(weight, features)  # type: ignore[no-untyped-call]
         return product
     return _exact(weight, features)

@@ -51,5 +51,7 @@ class _Sine(torch.autograd.Function):
 
 class FastSine(Sine):
     def forward(self, x: Tensor) -> Tensor:
-        sines: Tensor = _Sine.apply(x, self.slope) if x.is_cpu else super().forward(x)
+        if not x.is_cpu:
+            return super().forward(x)
+        sines: Tensor = _Sine.apply(x, self.slope)  # type: ignore[no-untyped-call]
         return sines

@@ -11,6 +11,8 @@ from neaf.codec.paper.network import evaluate, load_of
 from neaf.codec.recording import Samples, Source
 from neaf.spec.options import ModelName
 
+_HUGE = 1e38  # nearly float32's largest
+
 
 class SegmentedField:
     def __init__(self, layout: Layout) -> None:
@@ -73,7 +75,7 @@ class SegmentedField:
             parameter.data = weight
         outputs = evaluate(network, torch.from_numpy(self.layout.times(offsets)), load_of("cpu"))
         # Forged weights can overflow. This keeps that quiet until the caller's range check.
-        return np.asarray(outputs.nan_to_num(np.finfo("f4").max).numpy() * symbols.amplitudes())
+        return np.asarray(outputs.nan_to_num(_HUGE).numpy() * symbols.amplitudes())
 
 
 def open_weights(
@@ -83,4 +85,4 @@ def open_weights(
 
 
 def _single(audio: Floats) -> Samples:
-    return np.clip(audio, -1e38, 1e38).astype(np.float32)
+    return np.clip(audio, -_HUGE, _HUGE).astype(np.float32)

@@ -1,9 +1,10 @@
 """Encoding with the papers' networks: plan, then fit batch after batch to its share."""
 
 import struct
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from neaf.codec.device import within_memory
+from neaf.codec.device import one_thread, within_memory
 from neaf.codec.model import Fitted, Task
 from neaf.codec.paper.batch import Batch
 from neaf.codec.paper.compress import AUDIBLE, Budget, Compressor
@@ -48,7 +49,8 @@ def fit(task: Task) -> Fitted:
         if layout and layout.to_bytes() == fitting.plan.layout.to_bytes():
             break  # the networks cannot grow any further
         layout, energy = fitting.plan.layout, fitting.needs.energies.sum()
-        chunks, done = fitting.run(), 1.0
+        with one_thread() if layout.periodic else nullcontext():  # a series' tensors are small
+            chunks, done = fitting.run(), 1.0
         if chunks.error <= energy * min(AUDIBLE, 10 ** (-(task.options.snr or 0) / 10)):
             break
     assert layout
@@ -89,9 +91,10 @@ class _Attempt:
                 self.chunks.add(record)
                 continue
             records = self._fit_from(first)
-            # Last first: the first chunk holds the batch's error, and marks the batch as whole.
-            for index in reversed(range(len(records))) if saved is not None else ():
-                saved[self._key(first + index)] = records[index]
+            if saved is not None:
+                # Last first: the first chunk holds the batch's error, and marks the batch as whole.
+                for index in reversed(range(len(records))):
+                    saved[self._key(first + index)] = records[index]
             for record in records:
                 self.chunks.add(record)
         return self.chunks

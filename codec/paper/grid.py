@@ -78,7 +78,6 @@ class Grid:
             halves = halves.nan_to_num(0).round().clamp(-_EXPONENT_RANGE, _EXPONENT_RANGE)
             self.wanted[index] = halves.long()
 
-    @torch.enable_grad()
     def _sensitivities(self, times: Tensor, probe: Tensor) -> list[Tensor]:
         self.tick()
         x, outputs, powers = self.network.encode(times), [], []

@@ -75,7 +75,7 @@ class Layout:
     def fades(self, segments: range, offsets: Floats) -> Floats:
         """Each segment's share of the audio at these offsets, as (segments, offsets)."""
         index = np.array(segments)[:, None]
-        fades = (index * self.hop + offsets < self.source.frames).astype(np.float64)
+        fades: Floats = (index * self.hop + offsets < self.source.frames).astype(np.float64)
         if self.overlap:
             rise, fall = (
                 np.sin(np.pi / 2 * np.clip(distance / self.overlap, 0, 1)) ** 2

@@ -53,13 +53,13 @@ def measure_needs(
         progress((chunk + 1) / layout.chunk_count)
 
     if bits is not None:  # the coarsest level that spends them all
-        level = np.count_nonzero(spent.sum(0) >= max(bits, 1)) - 1
+        enough = spent.sum(0) >= max(bits, 1)
     else:
-        level = np.count_nonzero(lost.sum(0) <= energies.sum() * 10 ** (-(snr_db or 0) / 10)) - 1
-    level = max(level, 0)
+        enough = lost.sum(0) <= energies.sum() * 10 ** (-(snr_db or 0) / 10)
+    level = max(int(enough.sum()) - 1, 0)
     heard = np.flatnonzero(loudest > 2 ** (_OCTAVES[level] - _BELOW_NOISE))
-    columns = (curve[:, level].astype(np.float64) for curve in (spent, lost))
-    return Needs(*columns, energies, float(busiest[level]), int(heard.max(initial=0)))
+    chunk_bits, errors = (curve[:, level].astype(np.float64) for curve in (spent, lost))
+    return Needs(chunk_bits, errors, energies, float(busiest[level]), int(heard.max(initial=0)))
 
 
 def _curves(power: Floats) -> tuple[Floats, Floats]:

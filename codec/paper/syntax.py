@@ -61,7 +61,8 @@ class Symbols:
 
     def amplitudes(self) -> NDArray[np.float64]:
         """What scales each network's outputs, as (segments, channels, 1)."""
-        return np.asarray(self.live * np.exp2(self.gains / GAINS_PER_OCTAVE)[:, None])[..., None]
+        scales = self.live * np.exp2(self.gains / GAINS_PER_OCTAVE)[:, None]
+        return np.asarray(scales[..., None], np.float64)
 
 
 def step_sizes(

@@ -103,7 +103,6 @@ class Training:
                     self._back_off()
             yield step / self.recipe.steps
 
-    @torch.enable_grad()
     def _gradients(self, tick: Callable[[], None]) -> tuple[Tensor, list[Tensor]]:
         examples, total = self.examples, torch.zeros_like(self.caution)
         gradients = [torch.zeros_like(p) for p in self.parameters]
@@ -134,7 +133,7 @@ class Training:
             if self.constraint:
                 self.constraint.move(index, change)
             else:
-                self.parameters[index] += change
+                self.parameters[index].add_(change)
 
     @torch.no_grad()
     def _back_off(self) -> None:
