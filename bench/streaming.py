@@ -1,6 +1,5 @@
 """Long recordings: memory, scaling with length, seeks, and the first audio over HTTP."""
 
-import statistics
 import subprocess
 import sys
 import time
@@ -24,10 +23,11 @@ _SHORT_S = 20
 _SEEKS = 21
 _FIRST_AUDIO_BYTES = 2**16
 # A child's peak memory starts from its parent's, so a small process stands in between.
-_PEAK_OF = """
+_USAGE_OF = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stderr=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
 """
 
 
@@ -47,9 +47,9 @@ def run(minutes: float = 60, effort: Effort = "fast") -> None:
         print(f"| {minutes:g} min of 48 kHz stereo, effort={effort} | Measured |\n| --- | --- |")
         for job, runs in ("encode", encodes), ("decode", decodes):
             (blip_s, _), (tenth_s, _), (long_s, peak) = runs["blip"], runs["tenth"], runs["long"]
-            _row(f"`neaf {job}`", f"{long_s:.1f} s, peak memory {peak:.0f} MiB")
+            _row(f"`neaf {job}`", f"{long_s:.1f} s of processor time, peak memory {peak:.0f} MiB")
             _row(
-                f"Its time over that of {minutes / 10:g} min",
+                f"That time over that of {minutes / 10:g} min",
                 f"{long_s / tenth_s:.1f}, or {(long_s - blip_s) / (tenth_s - blip_s):.1f}"
                 f" without {blip_s:.1f} s of start-up",
             )
@@ -77,20 +77,22 @@ def _row(label: str, figure: str) -> None:
 
 
 def _command(*arguments: str | Path) -> tuple[float, float]:
-    """The seconds and the peak MiB of a whole process."""
-    started = time.perf_counter()
-    peak = int(subprocess.check_output([sys.executable, "-c", _PEAK_OF, *NEAF, *arguments]))
-    return time.perf_counter() - started, peak / (2**20 if sys.platform == "darwin" else 2**10)
+    """A whole process's processor seconds, which other programs disturb least, and peak MiB."""
+    output = subprocess.check_output([sys.executable, "-c", _USAGE_OF, *NEAF, *arguments])
+    seconds, peak = map(float, output.split())
+    return seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def _measure_seeks(folder: Path, long_s: float) -> None:
-    def median_ms(clip: str, middle_s: float) -> float:
-        starts = middle_s + np.linspace(-8, 8, _SEEKS)
-        seek = partial(decode, folder / f"{clip}.safetensors")
-        times = [seconds_of(partial(seek, start=start, end=start + 1)) for start in starts]
-        return 1000 * statistics.median(times)
+    def seek_ms(clip: str, start: float) -> float:
+        path = folder / f"{clip}.safetensors"
+        return 1000 * seconds_of(partial(decode, path, start=start, end=start + 1))
 
-    short_ms, long_ms = median_ms("short", _SHORT_S / 2), median_ms("long", long_s / 2)
+    turns = [
+        (seek_ms("short", _SHORT_S / 2 + offset), seek_ms("long", long_s / 2 + offset))
+        for offset in np.linspace(-8, 8, _SEEKS)
+    ]
+    short_ms, long_ms = np.median(turns, axis=0)
     _row(
         "One second from the middle",
         f"{long_ms:.0f} ms; from a {_SHORT_S} s file {short_ms:.0f} ms",
