@@ -35,7 +35,7 @@ class Budget:
 
 
 BUDGETS = {"reduced": Budget(1 / 64, 24, tuned=True), "full": Budget(1, 1000, tuned=False)}
-# What the tuned recipe takes to pass the paper's figure; other clips get the first entry.
+# Aimed at the paper's figure for each clip. Other clips get Bach's.
 FULL_SIZE_EPOCHS = {
     "neff-sine": {"bach": 60, "counting": 60, "blues": 50},
     "fourier-kan": {"bach": 30, "counting": 8, "blues": 16},
