@@ -4,6 +4,7 @@ import pty
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -218,7 +219,10 @@ def test_a_terminal_is_told_of_a_first_compile(tmp_path):
 def test_an_interrupted_encode_leaves_nothing_behind(number):
     os.mkfifo("slow")
     before = files()
-    with subprocess.Popen([NEAF, "encode", "slow"], stderr=subprocess.PIPE) as process:
+    # A shell starts background jobs, such as a test run, with SIGINT ignored.
+    heed = partial(signal.signal, number, signal.SIG_DFL)
+    command = [NEAF, "encode", "slow"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=heed) as process:
         with Path("slow").open("wb"):
             assert files() != before
             process.send_signal(number)
