@@ -15,9 +15,10 @@ serve: $(VENV)/with-server $(VENV)/kernel-stamp
 demo: $(VENV)/with-server $(VENV)/kernel-stamp
 	$(BIN)/neaf demo
 
+# One torch thread for each test process: more would spin while they wait for a core.
 test: $(VENV)/with-dev
 	$(MAKE) --no-print-directory -j3 lint kernels services
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10 $(ARGS)
 
 lint: $(VENV)/with-dev
 	$(BIN)/ruff check .
