@@ -1,6 +1,6 @@
 """The golden bitstreams of `local-kan`: `python -m tests.golden.make_local_kan`.
 
-It only adds what is missing. A vector that has to be made anew means that the format has changed.
+It only adds what is missing.
 """
 
 from dataclasses import replace
@@ -9,11 +9,12 @@ from unittest.mock import patch
 
 import numpy as np
 
-from neaf.codec import decode, encode
+from neaf.codec import encode
 from neaf.codec.local_kan.field import open_weights
 from neaf.codec.local_kan.fit import course, network, quantise
 from neaf.codec.local_kan.fit.presets import PRESETS
 from tests.forgery import parts
+from tests.golden.vectors import add_missing
 from tests.signals import music, tone
 
 FOLDER = Path(__file__).parent / "local-kan"
@@ -78,28 +79,17 @@ def _with_changes(settings, *_):
     return replace(settings, grain=9, changes=np.rint(changes).astype(np.int64))
 
 
-def main():
-    FOLDER.mkdir(exist_ok=True)
-    expected = dict(np.load(EXPECTED)) if EXPECTED.exists() else {}
-    for name, (audio, rate, options, changes) in VECTORS.items():
-        if not (path := FOLDER / f"{name}.safetensors").exists():
-            with (
-                patch.dict(PRESETS, normal=replace(PRESETS["normal"], **changes)),
-                patch.dict(quantise.FIELDS, _UNUSUAL if name == "five-channels" else {}),
-                patch.object(course, "_STEEPNESS", changes.get("trellis", 2) * 8 // 6),
-                patch.object(
-                    course,
-                    "fit_network",
-                    _with_changes if name in ("stereo", "hints") else network.fit_network,
-                ),
-            ):
-                data = encode(audio, rate, device="cpu", **options)
-            path.write_bytes(data)
-            expected[f"{name}.symbols"] = symbols_of(data).astype("i4")
-            expected[f"{name}.audio"] = decode(data).samples
-            print(f"{name}: {len(data)} bytes, {data.report.snr:.1f} dB")
-    np.savez_compressed(EXPECTED, **expected)
+def make(name):
+    audio, rate, options, changes = VECTORS[name]
+    fit_network = _with_changes if name in ("stereo", "hints") else network.fit_network
+    with (
+        patch.dict(PRESETS, normal=replace(PRESETS["normal"], **changes)),
+        patch.dict(quantise.FIELDS, _UNUSUAL if name == "five-channels" else {}),
+        patch.object(course, "_STEEPNESS", changes.get("trellis", 2) * 8 // 6),
+        patch.object(course, "fit_network", fit_network),
+    ):
+        return encode(audio, rate, device="cpu", **options)
 
 
 if __name__ == "__main__":
-    main()
+    add_missing(EXPECTED, VECTORS, make, symbols_of)

@@ -1,6 +1,6 @@
 """The golden bitstreams of `fourier-kan` and `neff-sine`: `python -m tests.golden.make_networks`.
 
-It only adds what is missing. A vector that has to be made anew means that the format has changed.
+It only adds what is missing.
 """
 
 from dataclasses import astuple
@@ -9,11 +9,12 @@ from unittest.mock import patch
 
 import numpy as np
 
-from neaf.codec import decode, encode
+from neaf.codec import encode
 from neaf.codec.container import Container
 from neaf.codec.paper import plan, syntax
 from neaf.codec.paper.layout import Layout
 from neaf.spec.architecture import ACTIVATIONS
+from tests.golden.vectors import add_missing
 from tests.signals import music, tone
 
 FOLDER = Path(__file__).parent / "networks"
@@ -57,19 +58,11 @@ def symbols_of(data):
     return np.concatenate([array.ravel() for chunk in chunks for array in astuple(chunk)])
 
 
-def main():
-    FOLDER.mkdir(exist_ok=True)
-    expected = dict(np.load(EXPECTED)) if EXPECTED.exists() else {}
-    for name, (audio, options) in VECTORS.items():
-        if not (path := FOLDER / f"{name}.safetensors").exists():
-            with patch.object(plan, "_CHUNK_FRAMES", 1200):
-                data = encode(audio, RATE, device="cpu", effort="fast", **options)
-            path.write_bytes(data)
-            expected[f"{name}.symbols"] = symbols_of(data).astype("i4")
-            expected[f"{name}.audio"] = decode(data).samples
-            print(f"{name}: {len(data)} bytes, {data.report.snr:.1f} dB")
-    np.savez_compressed(EXPECTED, **expected)
+def make(name):
+    audio, options = VECTORS[name]
+    with patch.object(plan, "_CHUNK_FRAMES", 1200):
+        return encode(audio, RATE, device="cpu", effort="fast", **options)
 
 
 if __name__ == "__main__":
-    main()
+    add_missing(EXPECTED, VECTORS, make, symbols_of)
