@@ -13,6 +13,7 @@ from typing import IO
 import numpy as np
 
 from neaf.codec.arrays import checked_peak
+from neaf.codec.framing import ape_tag_of_mp3
 from neaf.codec.recording import Recording, Samples
 from neaf.spec.errors import AudioError
 from neaf.spec.limits import check_size
@@ -41,6 +42,9 @@ def open_audio(
             if not file.seekable() or file.tell():  # an M4A may keep its index at the very end
                 stream, file = file, stack.enter_context(new_spool())
                 shutil.copyfileobj(stream, file)
+            if tag := ape_tag_of_mp3(file):
+                tagged, file = file, stack.enter_context(new_spool())
+                _copy_without(tag, tagged, file)
             track = stack.enter_context(open_track(file))
             frames, peak = 0, 0.0
             for block in track.blocks:
@@ -64,3 +68,11 @@ def open_audio(
             return samples
 
         yield Recording(source, fetch, peak, tuple(track.warnings))
+
+
+def _copy_without(part: range, source: IO[bytes], target: IO[bytes]) -> None:
+    for start, to in (0, 0), (part.stop, part.start):
+        source.seek(start)
+        target.seek(to)
+        shutil.copyfileobj(source, target)
+    target.truncate()

@@ -2,6 +2,7 @@
 
 import io
 import re
+import struct
 from functools import partial
 from typing import IO, Literal
 
@@ -21,6 +22,9 @@ _APPENDED = re.compile(rb"ID3|id3 |LIST|APETAGEX")
 _STRAY_BYTES = 1024
 _OGG_PAGE_BYTES = 65_307  # at most
 _OGG_HEAD_BYTES = 27
+_MP3_FRAME = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
+_APE_FOOTER = struct.Struct("<8s4xI4xI8x")  # magic, size without the header, flags
+_ID3V1_BYTES = 128
 
 
 def lone_vorbis_page_frames(file: IO[bytes]) -> int | None:
@@ -32,6 +36,24 @@ def lone_vorbis_page_frames(file: IO[bytes]) -> int | None:
     granules = re.findall(rb"OggS\0.(.{8})", data, re.DOTALL)
     ends = [end for each in granules if (end := int.from_bytes(each, "little", signed=True)) > 0]
     return ends[0] if len(ends) == 1 else None
+
+
+def ape_tag_of_mp3(file: IO[bytes]) -> range:
+    """Where it lies. FFmpeg takes a large one, as with cover art, for more of the audio."""
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    head = file.read(10)
+    id3_bytes = 10 + sum(byte << 7 * place for place, byte in enumerate(head[:5:-1]))
+    start = file.seek(id3_bytes if head.startswith(b"ID3") else 0)
+    if _MP3_FRAME.match(file.read(2)):
+        for end in size, size - _ID3V1_BYTES:
+            file.seek(max(end - _APE_FOOTER.size, 0))
+            footer = file.read(_APE_FOOTER.size).ljust(_APE_FOOTER.size)
+            magic, length, flags = _APE_FOOTER.unpack(footer)
+            length += _APE_FOOTER.size * (flags >> 31)
+            if magic == b"APETAGEX" and length < end - start:
+                return range(end - length, end)
+    return range(0)
 
 
 def is_truncated(file: IO[bytes]) -> bool:

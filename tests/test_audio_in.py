@@ -159,6 +159,27 @@ def test_what_is_appended_to_a_file_is_not_taken_for_audio_or_damage(kind, tail)
     assert warnings == ()
 
 
+def ape_tag(picture, has_header=True):
+    item = struct.pack("<II", len(picture), 2) + b"Cover Art (Front)\0" + picture
+    header, footer = (
+        struct.pack("<8sIIII8x", b"APETAGEX", 2000, len(item) + 32, 1, has_header << 31 | flag)
+        for flag in (1 << 29, 0)
+    )
+    return header * has_header + item + footer
+
+
+@pytest.mark.parametrize("has_header", [True, False])
+@pytest.mark.parametrize("has_id3v2", [True, False])
+@pytest.mark.parametrize("id3v1", [b"", b"TAGSong".ljust(128, b"\0")], ids=["last", "id3v1"])
+def test_cover_art_at_the_end_of_an_mp3_changes_nothing(has_header, has_id3v2, id3v1):
+    data = made("mp3")
+    data = data if has_id3v2 else data[data.index(b"\xff\xfb") :]
+    tag = ape_tag(np.random.default_rng(0).bytes(100_000), has_header)
+    samples, source, warnings = read(data + tag + id3v1)
+    assert np.array_equal(samples, read(data)[0])
+    assert (source, warnings) == (read(data + id3v1)[1], ())
+
+
 def test_a_pipe_can_carry_a_file_whose_index_is_at_its_end():
     data = made("m4a")
     outlet, inlet = os.pipe()
