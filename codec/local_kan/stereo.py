@@ -10,6 +10,11 @@ COSINES = np.cos(np.pi * np.arange(ANGLES) / ANGLES).round(12).astype(np.float32
 SINES = np.sin(np.pi * np.arange(ANGLES) / ANGLES).astype(np.float32)
 
 
+def partners(channels: int) -> Ints:
+    """The other channel of each one's pair. An odd one out is its own partner."""
+    return np.minimum(np.arange(channels) ^ 1, channels - 1)
+
+
 @float_kernel
 def rotate(coefficients: Floats, at: Ints, bins: Ints, angles: Ints, direction: int) -> None:
     """Turn in place by `angles` (blocks, pairs, bands): 1 before coding, -1 after decoding."""

@@ -15,6 +15,7 @@ from neaf.codec.local_kan.fit.envelope import blur
 from neaf.codec.local_kan.gains import QUANTUM_PARTS, TILE_HOPS
 from neaf.codec.local_kan.grid import Floats
 from neaf.codec.local_kan.logarithms import rough_log2
+from neaf.codec.local_kan.stereo import partners
 
 CARE = 1.5  # for the fine envelope, as a multiple of the care for the noise's levels
 GUARD = 0.07  # the price of a squared octave of gain to the waveform, as a share of its worth
@@ -76,7 +77,7 @@ class Shaping:
 def _on_cells(worth: Floats, chunk: Chunk, hops: int) -> Floats:
     """Gains act after pairs are turned back, so each channel of a pair bears half of both."""
     grid, worth = chunk.grid, worth.transpose(1, 0, 2)
-    worth = (worth + worth[np.minimum(np.arange(len(worth)) ^ 1, len(worth) - 1)]) / 2
+    worth = (worth + worth[partners(len(worth))]) / 2
     blocks = np.searchsorted(chunk.knots.at[1:-1], (np.arange(hops) + 0.5) * grid.hop)
     bands = np.searchsorted(grid.edges_hz[1:-1], hearing.centres(envelope.fine_hz(grid)))
     cells = worth.take(bands, axis=2) * (GUARD * np.diff(grid.fine_bins)).astype(np.float32)

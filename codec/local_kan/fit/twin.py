@@ -14,7 +14,7 @@ from torch import Tensor
 from neaf.codec.local_kan.basis import Basis, by_length, slope
 from neaf.codec.local_kan.chunk import Chunk
 from neaf.codec.local_kan.grid import Knots, per_bin
-from neaf.codec.local_kan.stereo import COSINES, SINES
+from neaf.codec.local_kan.stereo import COSINES, SINES, partners
 
 
 class _Lapped:
@@ -99,15 +99,15 @@ class Twin:
         paired = channels & ~1
         cosines[:paired] = COSINES[angles].repeat(2, axis=0)
         sines[0:paired:2], sines[1:paired:2] = -SINES[angles], SINES[angles]
-        self._partner = np.minimum(np.arange(channels) ^ 1, channels - 1).tolist()
+        self._partner = partners(channels).tolist()
         self._spread, self._cosines, self._sines = (
             torch.tensor(each, dtype=torch.float32, device=device)
             for each in (spread, cosines, sines)
         )
 
     def synthesise(self, coefficients: Tensor) -> Tensor:
-        partners = torch.stack([coefficients[partner] for partner in self._partner])
-        turned = self._cosines * coefficients + self._sines * partners
+        others = torch.stack([coefficients[partner] for partner in self._partner])
+        turned = self._cosines * coefficients + self._sines * others
         return _through(turned, self._blocks, True)
 
     def apply_gains(self, signal: Tensor, octaves: Tensor) -> Tensor:
