@@ -8,6 +8,7 @@ import torch
 
 from neaf.bench.melody import melody
 from neaf.codec import DeviceError, encode, resolve_device
+from neaf.codec.device import one_thread
 from neaf.codec.paper.network import build, draw_cycles, initialise, load_of
 from neaf.codec.paper.recipes import tuned
 from neaf.codec.paper.training import Examples, Training
@@ -66,6 +67,7 @@ def _networks(device: str, steps: int) -> Iterator[_Row]:
         yield job, [cpu_s, device_s], check, difference <= _GRADIENT_TOLERANCE
 
 
+@one_thread()
 def _train(shape: Architecture, device: str, steps: int) -> tuple[float, torch.Tensor]:
     """The seconds that the steps take, and the gradient before the first."""
     generator, recipe = torch.Generator().manual_seed(0), tuned(shape, steps, 2048, _FRAMES)

@@ -43,8 +43,8 @@ def within_memory(work: Callable[[int], Result], batch: int, least: int, device:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For small tensors. torch's threads spin while they wait for each other, which was 26 times
-    slower than one thread when another program held one of two cores."""
+    """torch's threads spin while they wait for each other, which is up to 26 times slower than
+    one thread when another program holds one of two cores."""
     import torch
 
     threads = torch.get_num_threads()

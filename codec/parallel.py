@@ -11,6 +11,12 @@ Result = TypeVar("Result")
 _SAMPLES_IN_FLIGHT = 2**23  # more keeps more cores busy; fewer takes less memory
 
 
+def core_count() -> int:
+    import numba
+
+    return int(vars(numba.config)["NUMBA_NUM_THREADS"])  # follows CPU affinity, or that variable
+
+
 def map_ahead(
     function: Callable[[Item], Result],
     items: Iterable[Item],
@@ -21,10 +27,7 @@ def map_ahead(
 
     `waiting` is called on the caller's thread, twice a second, while a result is overdue.
     """
-    import numba
-
-    cores = vars(numba.config)["NUMBA_NUM_THREADS"]  # follows CPU affinity, or that variable
-    threads = min(cores, max(_SAMPLES_IN_FLIGHT // samples_each, 1))
+    threads = min(core_count(), max(_SAMPLES_IN_FLIGHT // samples_each, 1))
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Result]] = deque()
 

@@ -7,6 +7,7 @@ import torch
 
 from neaf.codec import EncodeOptions
 from neaf.codec.arrays import array_recording
+from neaf.codec.device import one_thread
 from neaf.codec.paper import recipes
 from neaf.codec.paper.batch import Batch
 from neaf.codec.paper.compress import Budget, Compressor
@@ -87,6 +88,17 @@ def test_a_smaller_load_only_splits_the_work():
     recipe = recipes.published(5)
     whole, split = (snrs(training(SMALL, recipe, load=load)) for load in (1 << 20, 1 << 13))
     assert whole == pytest.approx(split, abs=1e-3)
+
+
+@one_thread()
+def test_a_large_network_shares_its_pieces_between_cores_and_ends_with_the_same_weights():
+    shape = Architecture.published("neff-sine")
+    shared, alone = (training(shape, recipes.tuned(shape, 27, 768, FRAMES)) for _ in range(2))
+    assert shared.in_threads
+    alone.in_threads = False
+    for fit in shared, alone:
+        list(fit.run())
+    assert all(map(torch.equal, shared.parameters, alone.parameters))
 
 
 @pytest.mark.parametrize(

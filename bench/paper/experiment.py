@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from neaf.bench.distortion import lsd, lsd_as_coded, pesq_wb, snr_db
 from neaf.bench.paper.cells import LOW_RATE_HZ, Cell
+from neaf.codec.device import one_thread
 from neaf.codec.paper import recipes
 from neaf.codec.paper.network import build, draw_cycles, evaluate, initialise, load_of
 from neaf.codec.paper.training import Examples, Training
+from neaf.codec.parallel import core_count
 from neaf.spec.architecture import Architecture
 
 Signal = NDArray[np.float32]
@@ -37,7 +39,7 @@ class Budget:
 BUDGETS = {"reduced": Budget(1 / 64, 24, tuned=True), "full": Budget(1, 1000, tuned=False)}
 # Aimed at the paper's figure for each clip. Other clips get Bach's.
 FULL_SIZE_EPOCHS = {
-    "neff-sine": {"bach": 60, "counting": 60, "blues": 50},
+    "neff-sine": {"bach": 70, "counting": 60, "blues": 100},
     "fourier-kan": {"bach": 30, "counting": 8, "blues": 16},
 }
 
@@ -86,6 +88,7 @@ def design(cell: Cell, budget: Budget, epochs: int | None) -> Experiment:
     return Experiment(cell, shape, recipe, frames, fit_rate)
 
 
+@one_thread()
 def conduct(
     experiment: Experiment, device: str, progress: Callable[[float], None]
 ) -> tuple[dict[str, float], Signal]:
@@ -105,13 +108,14 @@ def conduct(
     initialise(network, shape, recipe.gains, generator)
     targets = torch.tensor(target, device=device)[None, None]
     examples = Examples(times(len(target), stride), targets, torch.ones_like(targets))
-    for share in Training(network.to(device), examples, recipe, generator, load).run():
+    training = Training(network.to(device), examples, recipe, generator, load)
+    for share in training.run():
         progress(share)
     fitted = evaluate(network, times(len(reference), 1), load)[0, 0].nan_to_num(0).cpu().numpy()
     scores = {
         "seconds": time.perf_counter() - began,
         "cpu_seconds": time.process_time() - began_cpu,
-        "threads": torch.get_num_threads(),
+        "threads": min(core_count(), len(training.pieces)) if training.in_threads else 1,
         "steps": recipe.steps,
         "weights": sum(parameter.numel() for parameter in network.parameters()),
         "snr": snr_db(reference, fitted),

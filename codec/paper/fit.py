@@ -1,7 +1,6 @@
 """Encoding with the papers' networks: plan, then fit batch after batch to its share."""
 
 import struct
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from neaf.codec.device import one_thread, within_memory
@@ -42,6 +41,7 @@ class _Chunks:
         self.sounds = self.sounds or any(self.payloads[-1])
 
 
+@one_thread()
 def fit(task: Task) -> Fitted:
     layout, done = None, 0.0
     for attempt in range(1 if task.room else _ATTEMPTS):
@@ -49,8 +49,7 @@ def fit(task: Task) -> Fitted:
         if layout and layout.to_bytes() == fitting.plan.layout.to_bytes():
             break  # the networks cannot grow any further
         layout, energy = fitting.plan.layout, fitting.needs.energies.sum()
-        with one_thread() if layout.periodic else nullcontext():  # a series' tensors are small
-            chunks, done = fitting.run(), 1.0
+        chunks, done = fitting.run(), 1.0
         if chunks.error <= energy * min(AUDIBLE, 10 ** (-(task.options.snr or 0) / 10)):
             break
     assert layout

@@ -33,7 +33,7 @@ class Gains(NamedTuple):
 
 def load_of(device: str) -> int:
     """How many activations to hold at a time: what suits a CPU's cache, or what fills a GPU."""
-    return 1 << 20 if device == "cpu" else 1 << 27
+    return 1 << 21 if device == "cpu" else 1 << 27
 
 
 def draw_cycles(architecture: Architecture) -> Cycles:

@@ -11,7 +11,7 @@ _SOFTMAX_RATE = 0.04  # of the last layer, whose scores have far to go
 _KAN_RADIANS_PER_FRAME = 0.018  # about how fast the first layer's outputs move at the start
 _USUAL_BATCH = 2048  # a larger one has less noise, and bears a higher rate
 _NEFF_PERIOD = 19  # frames: a top octave of this period needs no larger weights
-_MOST_TOP_GAIN = 8
+_MOST_TOP_GAIN = 16  # more gains nothing, and brings the fit near collapse
 _BELL_SWING = 2.5  # in widths of a bell; at Kaiming's scale a stack of narrow bells is chaotic
 
 

@@ -12,11 +12,13 @@ from torch.nn import functional
 from neaf.codec.paper.network import piece_length
 from neaf.codec.paper.recipes import Recipe
 from neaf.codec.paper.soap import Soap
+from neaf.codec.parallel import map_ahead
 from neaf.models.field import AmplitudeField
 
 _REVIEW_STEPS = 25  # steps between looks at the loss: enough to average out the sampling
-_DIVERGED = 2.0  # a loss this many times the best so far
+_DIVERGED = 4.0  # times the best loss so far; a fit recovers sooner from a lesser spike by itself
 _FOCUS_SAMPLES = 128  # the error is tracked in blocks of this length
+_THREAD_PRODUCTS = 1 << 26  # a piece with fewer multiplications does not repay a thread
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -66,7 +68,10 @@ class _Sampler:
 
 
 class Training:
-    """A fit in progress. `load` bounds the activations in memory and changes nothing else."""
+    """A fit in progress. `load` bounds the activations in a piece and changes nothing else.
+
+    On a CPU, run it under `one_thread`: a large network's pieces then get a core each.
+    """
 
     def __init__(
         self,
@@ -82,7 +87,12 @@ class Training:
         self.parameters = list(network.parameters())
         self.optimisers = [Soap(p.detach(), recipe.betas, recipe.rotate) for p in self.parameters]
         self.sampler = _Sampler(examples.times, recipe, generator)
-        self.piece = piece_length(network, load)
+        # Pieces are even, and the same for any number of cores, so the result is too.
+        batch = self.sampler.batch
+        count = -(-batch // piece_length(network, load))
+        self.pieces = [slice(i * batch // count, (i + 1) * batch // count) for i in range(count)]
+        products = sum(p.numel() for p in self.parameters) * batch // count
+        self.in_threads = examples.times.is_cpu and count > 1 and products >= _THREAD_PRODUCTS
         self.caution = examples.targets.new_ones(len(examples.targets), 1, 1)
         self.loss = torch.full_like(self.caution, math.inf)  # each segment's, at the last review
         self.best_loss = self.loss.clone()
@@ -107,16 +117,22 @@ class Training:
         examples, total = self.examples, torch.zeros_like(self.caution)
         gradients = [torch.zeros_like(p) for p in self.parameters]
         indices, counts = self.sampler.draw()
-        for chosen, count in zip(indices.split(self.piece), counts.split(self.piece), strict=True):
+
+        def work(piece: slice) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
+            chosen = indices[piece]
             losses = self.network.loss(examples.times[chosen], examples.targets[..., chosen])
             losses = losses * examples.weights[..., chosen]
-            loss = (losses * count).sum((1, 2), keepdim=True)
-            parts = torch.autograd.grad(loss.sum(), self.parameters)
+            loss = (losses * counts[piece]).sum((1, 2), keepdim=True)
+            return losses.detach(), loss.detach(), torch.autograd.grad(loss.sum(), self.parameters)
+
+        size = examples.targets[..., self.pieces[0]].numel()
+        results = map_ahead(work, self.pieces, size) if self.in_threads else map(work, self.pieces)
+        for piece, (losses, loss, parts) in zip(self.pieces, results, strict=True):
             for gradient, part in zip(gradients, parts, strict=True):
                 gradient += part
-            total += loss.detach()
+            total += loss
             if self.recipe.focus:
-                self.sampler.errors[chosen] = losses.detach().sum((0, 1)).nan_to_num(0, 0)
+                self.sampler.errors[indices[piece]] = losses.sum((0, 1)).nan_to_num(0, 0)
             tick()
         return total, gradients
 
