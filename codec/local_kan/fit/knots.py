@@ -18,6 +18,10 @@ SMEAR_BITS = 0.0061  # per band and unit, for a squared octave of loudness that 
 # For (tune=waveform, tune=listening): scales weighted energy so that log2(1 + x) / 2 follows
 # bits plus distortion.
 SHARPNESS = 4.0, 9.3
+# For tune=waveform, each neighbour's share in a bin's power. The coder knows the envelope only, so
+# a coefficient that is small by chance saves it nothing.
+BIN_BLUR = 0.125
+_AXES = np.array([[1, 0], [0, 1], [0.5**0.5] * 2, [0.5**0.5, -(0.5**0.5)]], np.float32)
 _HALVINGS = (2, 4, 8, 16, 32, 64, 128)
 
 
@@ -32,6 +36,7 @@ class Judge:
         self._moments = (
             np.concatenate([masking.loudness, masking.loudness**2]) if listening else None
         )
+        self._bits = _spectrum_bits if listening else _blurred_bits
         self._block_bits = KNOT_BITS + listening * LEVEL_BITS * len(signal)
 
     def __call__(self, blocks: Blocks) -> Costs:
@@ -43,7 +48,7 @@ class Judge:
             spectra = self.basis.blocks(
                 self.signal, length, start[which], left[which], right[which]
             )
-            costs[which] += _spectrum_bits(spectra, weight[which], bins[which[0]])
+            costs[which] += self._bits(spectra, weight[which], bins[which[0]])
         if self._moments is not None:
             mean, square = np.split(under_windows(self._moments, self.grid, blocks), 2, axis=1)
             smear = np.sum(square - mean**2, axis=(1, 2))
@@ -76,6 +81,34 @@ def _spectrum_bits(spectra: Floats, weight: Floats, bins: Ints) -> Costs:
                         x, y = x + y, x - y
                         joint += rough_log2((one + on_both * x * x) * (one + on_both * y * y))
                 costs[block] += min(apart, joint) / 2
+    return costs
+
+
+@float_kernel
+def _blurred_bits(spectra: Floats, weight: Floats, bins: Ints) -> Costs:
+    """`_spectrum_bits` on a blurred spectrum, where all weights in a block are alike."""
+    blocks, channels, length = spectra.shape
+    costs, power = np.zeros(blocks), np.empty(length + 2, np.float32)
+    own, beside = np.float32(1 - 2 * BIN_BLUR), np.float32(BIN_BLUR)
+    ways = np.empty((2, len(bins) - 1), np.float32)  # as it is, and as sum and difference
+    for block in range(blocks):
+        for first in range(0, channels, 2):
+            second = min(first + 1, channels - 1)
+            a, b, price = spectra[block, first], spectra[block, second], weight[block, 0, 0]
+            ways[:] = 0
+            for axis in range(1 if first == second else len(_AXES)):
+                for n in range(length):
+                    power[n + 1] = price * (_AXES[axis, 0] * a[n] + _AXES[axis, 1] * b[n]) ** 2
+                power[0], power[-1] = power[1], power[-2]
+                below, here, above = power[:-2], power[1:-1], power[2:]
+                for band in range(len(bins) - 1):
+                    total = np.float32(0)
+                    for n in range(np.uint64(bins[band]), np.uint64(bins[band + 1])):
+                        blurred = own * here[n] + beside * (below[n] + above[n])
+                        total += rough_log2(np.float32(1) + blurred)
+                    ways[axis >> 1, band] += total
+            for apart, joint in zip(ways[0], ways[1]):  # noqa: B905, as numba has no `strict`
+                costs[block] += (apart if first == second else min(apart, joint)) / 2
     return costs
 
 

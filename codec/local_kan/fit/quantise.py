@@ -17,7 +17,7 @@ from neaf.codec.local_kan.levels import cell_sums
 from neaf.codec.local_kan.settings import Settings
 
 # Pairs are for (tune=waveform, tune=listening).
-STEP_PRICE = 3.3, 2.6  # the bits that an error of one step is worth; more gives coarser steps
+STEP_PRICE = 3.5, 2.6  # the bits that an error of one step is worth; more gives coarser steps
 TOP_BAND_BITS = [0.2, 1.1]  # what a band below the top costs if it is empty
 LIFT = [1, 10]  # moving points away from zero gives back some of the energy that is dropped
 TOP_BIN_BITS, TOP_CHANGE_BITS = 0.003, 2.0
