@@ -22,6 +22,7 @@ GUARD = 0.07  # the price of a squared octave of gain to the waveform, as a shar
 QUANTUM_PRICE = 4.9  # the bits that an error of one quantum is worth in a typical cell
 DAMPING = 0.42  # 0 makes up in full for what the blur takes from a fine wavelet; 1 not at all
 MOST_MISS = 2.8  # octaves of power that one sweep tries to correct
+MOST_STEP = 0.5  # octaves along the true slope; with more, the gains at a click swing to and fro
 
 
 class Shaping:
@@ -57,7 +58,7 @@ class Shaping:
         else:
             pull = -self._worth * octaves
             pull[:, : slope.shape[1]] -= slope / 2
-            pull = np.clip(pull, -curve, curve)  # a step of one octave at most
+            pull = np.clip(pull, -MOST_STEP * curve, MOST_STEP * curve)
         self._round(pull, curve)
 
     def write(self) -> Chunk:
