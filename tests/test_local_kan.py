@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import convolve1d
 
 from neaf.codec import NeafError, decode, encode, open_field
 from neaf.codec import range_coder as rc
@@ -18,8 +19,10 @@ from neaf.codec.local_kan.chunk import Chunk, read_chunk
 from neaf.codec.local_kan.coefficients import Examples
 from neaf.codec.local_kan.fit import course, network, refine
 from neaf.codec.local_kan.fit.analysis import Analyser
+from neaf.codec.local_kan.fit.knots import BIN_BLUR, _blurred_bits
 from neaf.codec.local_kan.fit.presets import PRESETS
 from neaf.codec.local_kan.fit.quantise import hints_for, quantise
+from neaf.codec.local_kan.fit.shaping import Shaping
 from neaf.codec.local_kan.fit.twin import Twin
 from neaf.codec.local_kan.grid import LENGTHS, REACHES, Grid, Knots
 from neaf.codec.local_kan.settings import Settings
@@ -114,6 +117,41 @@ def test_more_effort_gives_a_better_waveform():
         for each in PRESETS
     )
     assert fast + 0.1 < normal < best - 0.05
+
+
+@given(st.integers(1, 3), st.integers(2, 40), st.floats(0, 1))
+def test_knots_are_priced_on_the_blurred_spectrum_of_a_pairs_cheaper_axes(channels, length, alike):
+    random = np.random.default_rng(0)
+    spectra = random.normal(0, 9, (2, 1, length)) * alike + random.normal(
+        size=(2, channels, length)
+    )
+    bins = np.array([0, length // 2, length])
+
+    def bits(rows):
+        blurred = convolve1d(3 * rows**2, [BIN_BLUR, 1 - 2 * BIN_BLUR, BIN_BLUR], mode="nearest")
+        return np.add.reduceat(np.log2(1 + blurred).sum(1) / 2, bins[:-1], axis=1)
+
+    pair, odd = np.split(spectra, [channels & ~1], axis=1)
+    turned = (pair[:, ::-1] + pair * np.array([[1], [-1]])[: pair.shape[1]]) / np.sqrt(2)
+    expected = (np.minimum(bits(pair), bits(turned)) + bits(odd)).sum(1)
+    found = _blurred_bits(spectra.astype("f4"), np.full((2, channels, 2), 3, "f4"), bins)
+    assert found == pytest.approx(expected, abs=0.01 * spectra[0].size)
+
+
+def test_polishing_does_not_swing_the_gains_at_clicks_by_two_octaves(monkeypatch):
+    random, moves, step = np.random.default_rng(0), [], Shaping.step
+    decay = np.exp(-(np.arange(96_000) % 6007) / 40) + 0.003
+    audio = (0.3 * random.normal(size=96_000) * decay).astype("f4")
+
+    def watched(self, slope=None):
+        before = self.octaves
+        step(self, slope)
+        moves.append(np.abs(self.octaves - before).max())
+
+    monkeypatch.setattr(Shaping, "step", watched)
+    analysis, settings = analysed(audio, 48_000, 1, 2.0**8)
+    refine.Descent(settings, PRESETS["best"], "cpu", refine._in_turn).write([analysis], 2.0**8)
+    assert 0 < max(moves[-PRESETS["best"].polishes :]) < 2
 
 
 def envelope_error_db(audio, decoded):

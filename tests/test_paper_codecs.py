@@ -190,7 +190,7 @@ def test_running_out_of_memory_shrinks_the_batch(model, monkeypatch):
 
     monkeypatch.setattr(training.Training, "__init__", short_of_memory)
     assert fast(music(0.3, RATE), model).report.snr > 10
-    assert loads == [1 << 20, 1 << 19, 1 << 18]
+    assert loads == [1 << 21, 1 << 20, 1 << 19, 1 << 18]
     enough = 0
     with pytest.raises(DeviceError, match="memory"):
         fast(music(0.3, RATE), model)

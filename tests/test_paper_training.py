@@ -84,6 +84,14 @@ def test_a_segment_that_diverges_recovers_and_leaves_the_others_alone(damage):
     assert snr_db(fit.examples.targets[0].numpy(), outputs[0].numpy()) > 15
 
 
+def test_a_passing_spike_does_not_slow_the_fit():
+    fit = training(SMALL, recipes.tuned(SMALL, 250, 256, FRAMES))
+    for loss in 1.0, 3.0:
+        fit.loss = torch.full_like(fit.loss, loss)
+        fit._back_off()
+    assert fit.caution == 1
+
+
 def test_a_smaller_load_only_splits_the_work():
     recipe = recipes.published(5)
     whole, split = (snrs(training(SMALL, recipe, load=load)) for load in (1 << 20, 1 << 13))
