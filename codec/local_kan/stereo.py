@@ -12,7 +12,7 @@ SINES = np.sin(np.pi * np.arange(ANGLES) / ANGLES).astype(np.float32)
 
 def partners(channels: int) -> Ints:
     """The other channel of each one's pair. An odd one out is its own partner."""
-    return np.minimum(np.arange(channels) ^ 1, channels - 1)
+    return np.asarray(np.minimum(np.arange(channels) ^ 1, channels - 1))
 
 
 @float_kernel
