@@ -19,6 +19,9 @@ from neaf.codec.recording import Recording
 
 ANGLE_CHANGE_BITS = 14.9
 IMAGE_BITS = 35.1  # per second and band, for moving all the sound to the other side
+# For tune=waveform, what a turn must save in each block and band. Turns that save less are chance,
+# and make independent channels correlate.
+CHANCE_BITS = 0.15
 _JOIN_UNITS = 64  # a join's reach is judged on blocks of this length
 
 
@@ -80,7 +83,8 @@ class Analyser:
         coefficients, bins = basis.analyse(signal, knots), grid.band_bins(knots.lengths)
         weight = under_windows(masks.weight, grid, knots.blocks)
         priced, image_bits = weight * np.float32(price), listening * IMAGE_BITS / grid.rate
-        angles = fit_angles(coefficients, knots.at, bins, priced, ANGLE_CHANGE_BITS, image_bits)
+        bits = ANGLE_CHANGE_BITS, image_bits, CHANCE_BITS * (not listening)
+        angles = fit_angles(coefficients, knots.at, bins, priced, *bits)
         rotate(coefficients, knots.at, bins, angles, 1)
         weight = rotate_weights(weight, angles)
         return Analysis(index, grid, knots, angles, coefficients, coefficients, weight, heard)

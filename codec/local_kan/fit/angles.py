@@ -28,6 +28,7 @@ def fit_angles(
     weight: Floats,
     change_bits: float,
     image_bits: float,
+    chance_bits: float,
 ) -> Ints:
     """For each band, the cheapest course of the angle through the blocks (Viterbi)."""
     blocks, channels, bands = weight.shape
@@ -44,6 +45,7 @@ def fit_angles(
                 on_a, on_b = weight[block, 2 * pair, band], weight[block, 2 * pair + 1, band]
                 moving_bits = (at[block + 1] - at[block]) * image_bits
                 _angle_bits(a, b, on_a, on_b, np.float32(moving_bits), costs)
+                costs[0] -= chance_bits * (len(a) > 0)
                 leader = np.argmin(best)
                 lead = best[leader]
                 for angle in range(ANGLES):
