@@ -6,9 +6,9 @@ from typing import Any
 
 from neaf.bench.peers import PEERS
 from neaf.codec import encode
-from neaf.codec.audio_in import open_audio
-from neaf.codec.ceiling import bitrate_of
-from neaf.codec.recording import Samples, Source
+from neaf.codec.audio.reading import open_audio
+from neaf.codec.audio.recording import Samples, Source
+from neaf.codec.bitstream.ceiling import bitrate_of
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from neaf.bench.distortion import pesq_wb, snr_db
 from neaf.bench.metrics import listening_scores
 from neaf.bench.peers import PEERS
 from neaf.codec import decode
-from neaf.codec.ceiling import bitrate_of
-from neaf.codec.recording import Samples
+from neaf.codec.audio.recording import Samples
+from neaf.codec.bitstream.ceiling import bitrate_of
 from neaf.spec.errors import OptionError
 from neaf.spec.options import Effort, ModelName, Tune
 

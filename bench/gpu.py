@@ -8,10 +8,10 @@ import torch
 
 from neaf.bench.melody import melody
 from neaf.codec import DeviceError, encode, resolve_device
-from neaf.codec.device import one_thread
 from neaf.codec.paper.network import build, draw_cycles, initialise, load_of
 from neaf.codec.paper.recipes import tuned
 from neaf.codec.paper.training import Examples, Training
+from neaf.codec.runtime.device import one_thread
 from neaf.spec.architecture import Architecture
 from neaf.spec.options import ModelName
 

@@ -10,7 +10,7 @@ import soxr
 import zimtohrli
 from visqol import VisqolApi
 
-from neaf.codec.recording import Samples
+from neaf.codec.audio.recording import Samples
 
 SCORED_S = 8
 SCORING_RATE_HZ = 48_000

@@ -7,7 +7,7 @@ import av
 import numpy as np
 import soxr
 
-from neaf.codec.recording import Samples
+from neaf.codec.audio.recording import Samples
 
 
 @dataclass(frozen=True)

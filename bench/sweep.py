@@ -29,7 +29,7 @@ from neaf.codec import (
     open_audio,
     warm_up,
 )
-from neaf.codec.recording import Samples
+from neaf.codec.audio.recording import Samples
 
 _REPEATS = 3  # of a job that is quick enough for chance to matter
 _QUICK_S = 2.0

@@ -19,18 +19,19 @@ from neaf.bench.clips import Clip
 from neaf.bench.distortion import snr_db
 from neaf.bench.metrics import zimtohrli_score
 from neaf.codec import decode
-from neaf.codec import range_coder as rc
-from neaf.codec.container import Container
-from neaf.codec.device import one_thread
-from neaf.codec.local_kan import noise, prior
-from neaf.codec.local_kan.chunk import Chunk
-from neaf.codec.local_kan.coefficients import Examples
-from neaf.codec.local_kan.field import open_weights
-from neaf.codec.local_kan.fit import analysis
-from neaf.codec.local_kan.fit.network import Network
-from neaf.codec.local_kan.fit.presets import PRESETS
-from neaf.codec.local_kan.grid import Ints, Knots
-from neaf.codec.local_kan.settings import Settings
+from neaf.codec.bitstream import range_coder as rc
+from neaf.codec.bitstream.container import Container
+from neaf.codec.local_kan.encoder import analysis
+from neaf.codec.local_kan.encoder.network_fit import Network
+from neaf.codec.local_kan.encoder.presets import PRESETS
+from neaf.codec.local_kan.format import network as prior
+from neaf.codec.local_kan.format import noise
+from neaf.codec.local_kan.format.chunk import Chunk
+from neaf.codec.local_kan.format.coefficients import Examples
+from neaf.codec.local_kan.format.decoder import open_weights
+from neaf.codec.local_kan.format.grid import Ints, Knots
+from neaf.codec.local_kan.format.parameters import Settings
+from neaf.codec.runtime.device import one_thread
 from neaf.spec.options import Effort, Tune
 
 _SHARE, _LARGER = 0.5, 1.25  # of Opus's bytes; a second size gives the slope of quality
@@ -135,7 +136,7 @@ def _spending(data: bytes) -> dict[str, float]:
     """The bytes of each part, and those that other models would add to the magnitudes'."""
     container = Container(data)
     header, weights = container.header, container.weights
-    field = open_weights(header.model, header.source, weights, header.chunk_frames)
+    field = open_weights(header, weights)
     sizes: dict[str, float] = {"container": len(data) - len(weights), "weights": len(weights)}
     found: list[tuple[Examples, Examples]] = []
 

@@ -3,12 +3,12 @@
 Importing this loads only numpy. torch, numba and the audio libraries load when first needed.
 """
 
-from neaf.codec.audio_in import open_audio
-from neaf.codec.audio_out import Export, export
+from neaf.codec.audio.reading import open_audio
+from neaf.codec.audio.writing import Export, export
 from neaf.codec.decoder import Audio, Gap, decode
-from neaf.codec.device import resolve_device
 from neaf.codec.encoder import encode, encode_recording, estimate_s, warm_up
 from neaf.codec.info import Info, inspect
+from neaf.codec.runtime.device import resolve_device
 from neaf.codec.synthesis import AmplitudeField, open_field
 from neaf.spec.errors import (
     AudioError,

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neaf.codec.container import Bitstream, Container
-from neaf.codec.parallel import map_ahead
-from neaf.codec.recording import Samples
-from neaf.codec.resample import Resampler
+from neaf.codec.audio.recording import Samples
+from neaf.codec.audio.resample import Resampler
+from neaf.codec.bitstream.container import Bitstream, Container
+from neaf.codec.runtime.threads import map_ahead
 from neaf.codec.synthesis import AmplitudeField
 from neaf.spec.errors import LimitError, OptionError
 from neaf.spec.limits import MAX_ARRAY_SAMPLES, MAX_SAMPLES
@@ -105,11 +105,11 @@ class Decoding:
         lost: list[range] = []
         for index in chunks:
             if not self._field.container.is_intact(index):
-                reach = self._field.reach(index)
-                start = reach.start * self.rate // self.source.rate
+                extent = self._field.extent(index)
+                start = extent.start * self.rate // self.source.rate
                 if lost and lost[-1].stop >= start:
                     start = lost.pop().start
-                lost.append(range(start, -(-reach.stop * self.rate // self.source.rate)))
+                lost.append(range(start, -(-extent.stop * self.rate // self.source.rate)))
         return lost
 
     def _silence_gaps(self, block: Samples, position: int) -> None:

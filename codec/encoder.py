@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from neaf.codec.arrays import array_recording
-from neaf.codec.ceiling import Ceiling, bitrate_of, with_default_bitrate
-from neaf.codec.container import pack
+from neaf.codec.audio.arrays import array_recording
+from neaf.codec.audio.recording import Recording, Source
+from neaf.codec.bitstream.ceiling import Ceiling, bitrate_of, with_default_bitrate
+from neaf.codec.bitstream.container import Fitted, pack
 from neaf.codec.decoder import Decoding, decode
-from neaf.codec.device import resolve_device
-from neaf.codec.model import Checkpoints, Fitted, Task, load_fitter
-from neaf.codec.recording import Recording, Source
+from neaf.codec.model import Task
+from neaf.codec.registry import load_encoder
+from neaf.codec.runtime.checkpoints import Checkpoints
+from neaf.codec.runtime.device import resolve_device
 from neaf.spec.errors import BitstreamError, FitError, LimitError, TargetError
 from neaf.spec.limits import MAX_FIT_S
 from neaf.spec.options import DecodeOptions, EncodeOptions
@@ -93,7 +95,7 @@ def encode_recording(
 
 def estimate_s(source: Source, options: EncodeOptions) -> float:
     """Roughly how many seconds the fit takes on two CPU cores."""
-    return load_fitter(options.model).estimate_s(source, with_default_bitrate(source, options))
+    return load_encoder(options.model).estimate_s(source, with_default_bitrate(source, options))
 
 
 def warm_up(*, encoder: bool = True) -> None:
@@ -101,9 +103,9 @@ def warm_up(*, encoder: bool = True) -> None:
 
     Without `encoder` it readies only decoding, and torch is not loaded.
     """
-    from neaf.codec.local_kan import field
+    from neaf.codec.local_kan.format import decoder
 
-    field.warm_up()
+    decoder.warm_up()
     if encoder:
         noise = np.random.default_rng(0).normal(0, 0.1, (12_000, 2))
         for tune in "listening", "waveform":
@@ -115,7 +117,7 @@ def _fit(task: Task) -> Fitted:
 
     # A caller that runs models of its own may have turned gradients off.
     with torch.inference_mode(False), torch.enable_grad():
-        return load_fitter(task.options.model).fit(task)
+        return load_encoder(task.options.model).fit(task)
 
 
 def _announce_if_slow(source: Source, options: EncodeOptions, device: str) -> None:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from neaf.codec.ceiling import bitrate_of
-from neaf.codec.container import VERSION, Bitstream
-from neaf.codec.model import Layer
-from neaf.codec.speakers import layout_name
+from neaf.codec.audio.layouts import layout_name
+from neaf.codec.bitstream.ceiling import bitrate_of
+from neaf.codec.bitstream.container import Bitstream
+from neaf.codec.model import LayerInfo
 from neaf.codec.synthesis import open_field
 from neaf.spec.options import ModelName, SampleFormat
 
@@ -14,7 +14,7 @@ from neaf.spec.options import ModelName, SampleFormat
 class Info:
     version: int
     model: ModelName
-    layers: list[Layer]
+    layers: list[LayerInfo]
     rate: int
     channels: int
     layout: str
@@ -33,7 +33,7 @@ def inspect(data: Bitstream) -> Info:
     field = open_field(data)
     container, source = field.container, field.source
     return Info(
-        version=VERSION,
+        version=container.header.version,
         model=container.header.model,
         layers=field.layers,
         rate=source.rate,

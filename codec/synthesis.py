@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from neaf.codec.container import Bitstream, Container
-from neaf.codec.model import load_field
-from neaf.codec.parallel import map_ahead
-from neaf.codec.recording import Samples
+from neaf.codec.audio.recording import Samples
+from neaf.codec.bitstream.container import Bitstream, Container
+from neaf.codec.registry import load_decoder
+from neaf.codec.runtime.threads import map_ahead
 from neaf.spec.errors import BitstreamError, OptionError
 
 
@@ -21,8 +21,8 @@ class AmplitudeField:
         self.container = container
         self.source = header.source
         self._chunk_frames = header.chunk_frames
-        self._model = load_field(header.model, self.source, container.weights, header.chunk_frames)
-        self.layers = self._model.layers
+        self._decoder = load_decoder(header, container.weights)
+        self.layers = self._decoder.layers
 
     def __call__(self, times: ArrayLike) -> Samples:
         """Amplitudes at times in seconds, in any order, with a last axis for the channels."""
@@ -34,15 +34,15 @@ class AmplitudeField:
         samples[order] = self.at(positions.ravel()[order])
         return samples.reshape(*positions.shape, self.source.channels)
 
-    def reach(self, index: int) -> range:
+    def extent(self, index: int) -> range:
         """The source frames that a chunk adds to."""
-        start, spill = index * self._chunk_frames, self._model.spill_frames
-        return range(start - spill, min(start + self._chunk_frames, self.source.frames) + spill)
+        start, overlap = index * self._chunk_frames, self._decoder.overlap_frames
+        return range(start - overlap, min(start + self._chunk_frames, self.source.frames) + overlap)
 
     def chunks_in(self, frames: range) -> range:
-        spill = self._model.spill_frames
-        first = max(frames.start - spill, 0) // self._chunk_frames
-        stop = min(frames.stop + spill, self.source.frames)
+        overlap = self._decoder.overlap_frames
+        first = max(frames.start - overlap, 0) // self._chunk_frames
+        stop = min(frames.stop + overlap, self.source.frames)
         return range(first, -(-stop // self._chunk_frames))
 
     def at(self, positions: NDArray[np.float64]) -> Samples:
@@ -53,11 +53,13 @@ class AmplitudeField:
         if not len(positions):
             return samples
         for index in self.chunks_in(range(int(positions[0]), int(positions[-1]) + 1)):
-            reach = self.reach(index)
-            part = slice(*np.searchsorted(positions, [reach.start, reach.stop]))
+            extent = self.extent(index)
+            part = slice(*np.searchsorted(positions, [extent.start, extent.stop]))
             if part.start < part.stop and self.container.is_intact(index):
                 payload = self.container.payload(index)
-                sums[part] += _finite(index, self._model.evaluate(index, payload, positions[part]))
+                sums[part] += _finite(
+                    index, self._decoder.evaluate(index, payload, positions[part])
+                )
         return samples
 
     def blocks(self, frames: range) -> Iterator[Samples]:
@@ -67,7 +69,7 @@ class AmplitudeField:
         rendered = map_ahead(self._render, chunks, self._chunk_frames * self.source.channels)
         overlap = np.empty((0, self.source.channels), np.float32)
         for index, samples in zip(chunks, rendered, strict=True):
-            origin = self.reach(index).start
+            origin = self.extent(index).start
             samples[: len(overlap)] += overlap
             overlap = samples[self._chunk_frames :]
             finished = samples if index == chunks[-1] else samples[: self._chunk_frames]
@@ -77,8 +79,8 @@ class AmplitudeField:
 
     def _render(self, index: int) -> Samples:
         if not self.container.is_intact(index):
-            return np.zeros((len(self.reach(index)), self.source.channels), np.float32)
-        return _finite(index, self._model.render(index, self.container.payload(index)))
+            return np.zeros((len(self.extent(index)), self.source.channels), np.float32)
+        return _finite(index, self._decoder.render(index, self.container.payload(index)))
 
 
 def open_field(data: Bitstream) -> AmplitudeField:

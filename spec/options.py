@@ -9,7 +9,9 @@ from neaf.spec.architecture import Architecture
 from neaf.spec.errors import OptionError
 from neaf.spec.limits import MAX_BITRATE_KBPS, MAX_RATE_HZ, MAX_SNR_DB, MIN_RATE_HZ
 
-ModelName = Literal["local-kan", "fourier-kan", "neff-sine"]
+LocalKan = Literal["local-kan"]
+PaperModel = Literal["fourier-kan", "neff-sine"]
+ModelName = Literal[LocalKan, PaperModel]  # a bitstream names its model by its place here
 Tune = Literal["listening", "waveform"]
 Effort = Literal["fast", "normal", "best"]
 FileFormat = Literal["wav", "flac", "ogg", "raw"]

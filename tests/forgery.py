@@ -15,8 +15,7 @@ from zlib import crc32
 import numpy as np
 
 from neaf.codec import NeafError, decode, open_field
-from neaf.codec.container import Container, pack
-from neaf.codec.model import Fitted
+from neaf.codec.bitstream.container import Container, Fitted, pack
 
 MEMORY_CAP = 3 * 2**30
 

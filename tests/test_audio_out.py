@@ -18,7 +18,7 @@ from neaf.codec import (
     export,
     open_audio,
 )
-from neaf.codec.container import pack
+from neaf.codec.bitstream.container import pack
 from neaf.codec.synthesis import AmplitudeField
 from neaf.spec.wav import wav_header
 from tests.clips import long_bitstream, short_bitstream

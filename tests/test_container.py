@@ -12,9 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from neaf.codec import BitstreamError, LimitError, decode, encode, inspect, open_field
-from neaf.codec.container import file_bytes, pack
-from neaf.codec.model import Fitted
-from neaf.codec.recording import Source
+from neaf.codec.audio.recording import Source
+from neaf.codec.bitstream.container import Fitted, file_bytes, pack
 from tests.clips import LONG_RATE, LONG_S, long_bitstream, short_bitstream
 from tests.forgery import flipped, parts, with_fields
 from tests.signals import music

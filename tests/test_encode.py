@@ -20,7 +20,7 @@ from neaf.codec import (
     encode,
     encode_recording,
 )
-from neaf.codec.recording import Recording, Source
+from neaf.codec.audio.recording import Recording, Source
 from tests.clips import round_trip
 from tests.signals import music, snr_db, tone
 

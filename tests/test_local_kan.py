@@ -10,22 +10,25 @@ from hypothesis import strategies as st
 from scipy.ndimage import convolve1d
 
 from neaf.codec import NeafError, decode, encode, open_field
-from neaf.codec import range_coder as rc
-from neaf.codec.arrays import array_recording
+from neaf.codec.audio.arrays import array_recording
+from neaf.codec.bitstream import range_coder as rc
 from neaf.codec.encoder import encode_recording
-from neaf.codec.local_kan import gains, prior
-from neaf.codec.local_kan.basis import Basis
-from neaf.codec.local_kan.chunk import Chunk, read_chunk
-from neaf.codec.local_kan.coefficients import Examples
-from neaf.codec.local_kan.fit import course, network, refine
-from neaf.codec.local_kan.fit.analysis import Analyser
-from neaf.codec.local_kan.fit.knots import BIN_BLUR, _blurred_bits
-from neaf.codec.local_kan.fit.presets import PRESETS
-from neaf.codec.local_kan.fit.quantise import hints_for, quantise
-from neaf.codec.local_kan.fit.shaping import Shaping
-from neaf.codec.local_kan.fit.twin import Twin
-from neaf.codec.local_kan.grid import LENGTHS, REACHES, Grid, Knots
-from neaf.codec.local_kan.settings import Settings
+from neaf.codec.local_kan.encoder import network_fit as network
+from neaf.codec.local_kan.encoder import rate_control as course
+from neaf.codec.local_kan.encoder import refinement as refine
+from neaf.codec.local_kan.encoder.analysis import Analyser
+from neaf.codec.local_kan.encoder.block_switching import BIN_BLUR, _blurred_bits
+from neaf.codec.local_kan.encoder.differentiable import Twin
+from neaf.codec.local_kan.encoder.gain_fit import Shaping
+from neaf.codec.local_kan.encoder.presets import PRESETS
+from neaf.codec.local_kan.encoder.quantise import hints_for, quantise
+from neaf.codec.local_kan.format import gains
+from neaf.codec.local_kan.format import network as prior
+from neaf.codec.local_kan.format.basis import Basis
+from neaf.codec.local_kan.format.chunk import Chunk, read_chunk
+from neaf.codec.local_kan.format.coefficients import Examples
+from neaf.codec.local_kan.format.grid import LENGTHS, REACHES, Grid, Knots
+from neaf.codec.local_kan.format.parameters import Settings
 from neaf.spec.options import EncodeOptions
 from tests.forgery import parts
 from tests.golden.make_local_kan import buzz, chunks_of, drums
@@ -51,7 +54,7 @@ def test_the_layer_is_orthonormal_and_its_field_passes_through_its_samples(knots
     spilled = basis.unfold_joins(basis.synthesise(coefficients.copy(), knots), knots)
     assert np.sum(spilled**2) == pytest.approx(np.sum(coefficients**2), 1e-4)
     assert snr_db(coefficients, basis.analyse(basis.fold_joins(spilled, knots), knots)) > 110
-    times = np.arange(spilled.shape[1], dtype="f8") - basis.grid.spill_frames
+    times = np.arange(spilled.shape[1], dtype="f8") - basis.grid.overlap_frames
     assert snr_db(spilled.T, basis.evaluate(coefficients, knots, times)) > 90
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from neaf.codec import decode
-from neaf.codec.local_kan import prior
+from neaf.codec.local_kan.format import network as prior
 from tests import plain_local_kan, plain_synthesis
 from tests.forgery import parts
 from tests.golden.make_local_kan import EXPECTED, FOLDER, VECTORS, chunks_of, symbols_of

@@ -23,10 +23,10 @@ from neaf.codec import (
     inspect,
     open_field,
 )
-from neaf.codec.arrays import array_recording
-from neaf.codec.container import Container
-from neaf.codec.model import load_field
+from neaf.codec.audio.arrays import array_recording
+from neaf.codec.bitstream.container import Container
 from neaf.codec.paper import plan, syntax, training
+from neaf.codec.registry import load_decoder
 from neaf.spec.architecture import ACTIVATIONS
 from tests.signals import music, snr_db, tone
 
@@ -47,7 +47,7 @@ def encoded(model):
 def short_chunks(monkeypatch):
     """Several chunks, each a batch of its own, in a short clip."""
     monkeypatch.setattr(plan, "_CHUNK_FRAMES", 2048)
-    monkeypatch.setattr("neaf.codec.paper.fit._LOAD_PER_VALUE", 1 << 20)
+    monkeypatch.setattr("neaf.codec.paper.encoder.rate_control._LOAD_PER_VALUE", 1 << 20)
 
 
 @both_models
@@ -246,9 +246,9 @@ def test_forged_data_is_refused_or_renders(model, edits, in_weights):
     for place, byte in edits:
         target[place % len(target)] = byte
     with contextlib.suppress(BitstreamError):
-        field = load_field(model, header.source, bytes(weights), header.chunk_frames)
+        field = load_decoder(header, bytes(weights))
         samples = field.render(0, bytes(payload))
-        assert samples.shape == (RATE + 2 * field.spill_frames, 1)
+        assert samples.shape == (RATE + 2 * field.overlap_frames, 1)
         assert np.isfinite(samples).all()
 
 

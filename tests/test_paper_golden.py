@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from neaf.codec import decode
-from neaf.codec.container import Container
+from neaf.codec.bitstream.container import Container
 from tests import plain_networks
 from tests.golden.make_networks import EXPECTED, FOLDER, VECTORS, symbols_of
 

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from neaf.codec import EncodeOptions
-from neaf.codec.arrays import array_recording
-from neaf.codec.device import one_thread
+from neaf.codec.audio.arrays import array_recording
 from neaf.codec.paper import recipes
 from neaf.codec.paper.batch import Batch
 from neaf.codec.paper.compress import Budget, Compressor
@@ -15,6 +14,7 @@ from neaf.codec.paper.network import build, draw_cycles, initialise
 from neaf.codec.paper.plan import draft_layout, plan_of
 from neaf.codec.paper.soap import Soap
 from neaf.codec.paper.training import Examples, Training
+from neaf.codec.runtime.device import one_thread
 from neaf.spec.architecture import Architecture
 from tests.signals import music, snr_db
 

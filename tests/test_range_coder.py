@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from neaf.codec import range_coder as rc
+from neaf.codec.bitstream import range_coder as rc
 
 LARGEST = 2**rc.MAX_INTEGER_BITS - 1
 

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from neaf.bench.distortion import lsd, lsd_as_coded, pesq_wb, snr_db
 from neaf.bench.paper.cells import LOW_RATE_HZ, Cell
-from neaf.codec.device import one_thread
 from neaf.codec.paper import recipes
 from neaf.codec.paper.network import build, draw_cycles, evaluate, initialise, load_of
 from neaf.codec.paper.training import Examples, Training
-from neaf.codec.parallel import core_count
+from neaf.codec.runtime.device import one_thread
+from neaf.codec.runtime.threads import core_count
 from neaf.spec.architecture import Architecture
 
 Signal = NDArray[np.float32]

@@ -1,1 +1,1 @@
-"""`local-kan`: what encoder and decoder share is here, and the encoder's choices are in `fit`."""
+"""`local-kan`, the default model: a transform codec with networks fitted to each clip."""

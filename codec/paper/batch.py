@@ -5,10 +5,10 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
+from neaf.codec.audio.recording import Recording
 from neaf.codec.paper.layout import Floats, Layout
 from neaf.codec.paper.syntax import GAINS_PER_OCTAVE
 from neaf.codec.paper.training import Examples
-from neaf.codec.recording import Recording
 
 _FAINTEST = 1e-9  # of the recording's peak: a segment below this is left silent
 

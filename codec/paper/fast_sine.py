@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from neaf.codec.kernel import float_kernel
+from neaf.codec.runtime.kernel import float_kernel
 from neaf.models.activations import Sine
 
 _F = np.float32

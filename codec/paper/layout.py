@@ -13,8 +13,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from neaf.codec.audio.recording import Source
 from neaf.codec.paper.network import Cycles, build
-from neaf.codec.recording import Source
 from neaf.models.field import AmplitudeField
 from neaf.spec.architecture import Architecture
 from neaf.spec.errors import BitstreamError, OptionError

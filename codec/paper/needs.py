@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from neaf.codec.audio.recording import Recording
 from neaf.codec.paper.batch import read_segments
 from neaf.codec.paper.layout import Floats, Layout
 from neaf.codec.paper.spectrum import masking
-from neaf.codec.recording import Recording
 
 # The noise levels tried, in octaves of a coefficient's power, with the recording's peak at 1.
 _OCTAVES = np.arange(-64, 32, 0.25)

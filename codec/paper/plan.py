@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from neaf.codec.audio.recording import Source
 from neaf.codec.model import Task
 from neaf.codec.paper.layout import MAX_HOP, Layout, most_chunk_segments
 from neaf.codec.paper.needs import Needs, measure_needs
 from neaf.codec.paper.network import draw_cycles
 from neaf.codec.paper.recipes import Recipe, from_spectrum, tuned
-from neaf.codec.recording import Source
 from neaf.spec.architecture import Architecture, Harmonics
 from neaf.spec.errors import OptionError
 from neaf.spec.options import EncodeOptions

@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from neaf.codec import range_coder as rc
-from neaf.codec.kernel import inline, kernel
+from neaf.codec.bitstream import range_coder as rc
 from neaf.codec.paper.layout import Layout
+from neaf.codec.runtime.kernel import inline, kernel
 from neaf.spec.errors import BitstreamError
 
 Integers = NDArray[np.int64]

@@ -12,7 +12,7 @@ from torch.nn import functional
 from neaf.codec.paper.network import piece_length
 from neaf.codec.paper.recipes import Recipe
 from neaf.codec.paper.soap import Soap
-from neaf.codec.parallel import map_ahead
+from neaf.codec.runtime.threads import map_ahead
 from neaf.models.field import AmplitudeField
 
 _REVIEW_STEPS = 25  # steps between looks at the loss: enough to average out the sampling

@@ -18,7 +18,7 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
-_SECTION_SAMPLES = "neaf.codec.local_kan.fit.course._SECTION_SAMPLES"
+_SECTION_SAMPLES = "neaf.codec.local_kan.encoder.rate_control._SECTION_SAMPLES"
 
 
 def install():

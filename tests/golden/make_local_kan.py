@@ -10,9 +10,11 @@ from unittest.mock import patch
 import numpy as np
 
 from neaf.codec import encode
-from neaf.codec.local_kan.field import open_weights
-from neaf.codec.local_kan.fit import course, network, quantise
-from neaf.codec.local_kan.fit.presets import PRESETS
+from neaf.codec.local_kan.encoder import network_fit as network
+from neaf.codec.local_kan.encoder import quantise
+from neaf.codec.local_kan.encoder import rate_control as course
+from neaf.codec.local_kan.encoder.presets import PRESETS
+from neaf.codec.local_kan.format.decoder import open_weights
 from tests.forgery import parts
 from tests.golden.vectors import add_missing
 from tests.signals import music, tone
@@ -59,7 +61,7 @@ _UNUSUAL = {"step_quantum": 9, "step_bins": 16, "noise_bands": 2, "between_quant
 
 def chunks_of(data):
     header, fitted = parts(data)
-    field = open_weights(header.model, header.source, fitted.weights, header.chunk_frames)
+    field = open_weights(header, fitted.weights)
     return [field.read(index, payload) for index, payload in enumerate(fitted.chunks) if payload]
 
 

@@ -10,7 +10,7 @@ from unittest.mock import patch
 import numpy as np
 
 from neaf.codec import encode
-from neaf.codec.container import Container
+from neaf.codec.bitstream.container import Container
 from neaf.codec.paper import plan, syntax
 from neaf.codec.paper.layout import Layout
 from neaf.spec.architecture import ACTIVATIONS

@@ -1,0 +1,1 @@
+"""What the bitstreams of all models share: the container, its size, and the range coder."""

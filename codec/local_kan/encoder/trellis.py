@@ -1,0 +1,121 @@
+"""Choosing the coefficients: the path through the trellis with the least bits plus distortion."""
+
+import numpy as np
+
+from neaf.codec.bitstream.range_coder import TOTAL
+from neaf.codec.local_kan.format import context
+from neaf.codec.local_kan.format import network as prior
+from neaf.codec.local_kan.format.coefficients import MAX_INDEX, UNARY, decision_slot, point_of
+from neaf.codec.local_kan.format.context import LAG, Frame, Points
+from neaf.codec.local_kan.format.grid import AMPLITUDES, Floats, Ints
+from neaf.codec.local_kan.format.network import INPUTS, ZERO_SHARES, Bytes, Tables
+from neaf.codec.runtime.kernel import inline, kernel
+
+_DEAD_ZONE = np.float32(1.1)  # in steps: smaller coefficients are guessed to end up as zeros
+_ESCAPE_BITS = np.float32(6)
+_DECISION_BITS = -np.log2(np.stack([ZERO_SHARES, TOTAL - ZERO_SHARES], 1) / TOTAL).astype("f4")
+
+
+@inline
+def _index_bits(logits: int, shift: int, index: int) -> tuple[np.float32, np.float32]:
+    """The bits of `index` and of the next one up, signs included, less what all indices cost."""
+    coarse, passed = min(index >> shift, UNARY), np.float32(0)
+    for decision in range(coarse):
+        passed += _DECISION_BITS[decision_slot(logits, decision), 1]
+    if coarse == UNARY:
+        return passed + _ESCAPE_BITS, passed + _ESCAPE_BITS
+    slot = decision_slot(logits, coarse)
+    own = above = passed + _DECISION_BITS[slot, 0]
+    if (index + 1) >> shift > coarse:
+        above = passed + _DECISION_BITS[slot, 1]
+        above += _DECISION_BITS[decision_slot(logits, coarse + 1), 0]
+    return own + np.float32(index > 0), above + np.float32(1)
+
+
+@inline
+def _offer(
+    logits: int,
+    shift: int,
+    quantiser: int,
+    size: np.float32,
+    price: np.float32,
+    costs: Floats,
+    indices: Points,
+) -> None:
+    """One quantiser's best index of each parity, for a coefficient of `size` steps."""
+    below = min(int((size + np.float32(quantiser)) * np.float32(0.5)), MAX_INDEX - 1)
+    own_bits, above_bits = _index_bits(logits, shift, below)
+    miss = size - np.float32(point_of(below, quantiser))
+    own = price * miss * miss + own_bits
+    miss = size - np.float32(point_of(below + 1, quantiser))
+    above = price * miss * miss + above_bits
+    alike, unlike = 2 * quantiser + (below & 1), 2 * quantiser + 1 - (below & 1)
+    costs[alike], indices[alike], costs[unlike], indices[unlike] = own, below, above, below + 1
+    if below == 1:
+        silent = price * size * size + _DECISION_BITS[decision_slot(logits, 0), 0]
+        if silent < above:
+            costs[unlike], indices[unlike] = silent, 0
+
+
+@inline
+def _extend(sources: Ints, costs: Floats, totals: Floats, fresh: Floats, parities: Bytes) -> None:
+    """One Viterbi step. A state's top bit is the quantiser that led to it."""
+    half, least = len(totals) >> 1, totals[0]
+    for quantiser in range(2):
+        even, odd = costs[2 * quantiser] - least, costs[2 * quantiser + 1] - least
+        for state in range(np.uint64(quantiser * half), np.uint64(quantiser * half + half)):
+            by_even = totals[np.uint64(sources[state, 0])] + even
+            by_odd = totals[np.uint64(sources[state, 1])] + odd
+            fresh[state] = min(by_even, by_odd)
+            parities[state] = by_odd < by_even
+
+
+@kernel
+def choose_points(
+    frame: Frame, tables: Tables, moves: Ints, target: Floats, weight: Floats
+) -> Points:
+    """Quantise `target` (channels, span); `weight` is the bits that a squared error is worth.
+
+    Earlier blocks give exact contexts. Lower bins of the same block are not chosen yet, so plain
+    rounding stands in for them.
+    """
+    first, second = tables
+    points, longest = np.zeros(target.shape, np.int32), (frame.at[1:] - frame.at[:-1]).max()
+    memory = context.new_memory(len(points), longest)
+    neighbours, seen = memory[0], np.zeros(INPUTS, np.uint8)
+    sources = np.empty_like(moves)
+    for state in range(len(moves)):
+        sources[moves[state, 0], 0] = sources[moves[state, 1], 1] = state
+    costs, totals = np.zeros(4, np.float32), np.zeros((2, len(moves)), np.float32)
+    indices, parities = np.empty((longest, 4), np.int32), np.empty((longest, len(moves)), np.uint8)
+    for block in range(len(frame.tops)):
+        start, bins = frame.at[block], frame.bins[block]
+        for channel in range(len(points)):
+            context.gather(frame, points, block, channel, memory)
+            wanted, running = target[channel, start:], context.begin(neighbours)
+            top, lag = frame.tops[block, channel], frame.hints[block, channel, LAG]
+            for state in range(len(moves)):
+                totals[0, state] = 1e6 if state else 0
+            for band in range(top):
+                context.see_band(frame, block, channel, band, seen)
+                from_band = prior.band_part(first, seen)
+                step = AMPLITUDES[frame.steps[block, channel, band]]
+                per_step, price = np.float32(1) / step, weight[block, channel, band] * step * step
+                for n in range(bins[band], bins[band + 1]):
+                    shift = context.see_bin(running, neighbours, n, lag, seen)
+                    hidden, here = prior.hidden_layer(first, from_band, seen), np.uint64(n)
+                    size = min(abs(wanted[here]) * per_step, np.float32(2 * MAX_INDEX))
+                    for quantiser in range(2):
+                        logits = prior.output_layer(second, hidden, quantiser)
+                        _offer(logits, shift, quantiser, size, price, costs, indices[here])
+                    _extend(sources, costs, totals[n & 1], totals[~n & 1], parities[here])
+                    likely = int(size + np.float32(0.5)) if size > _DEAD_ZONE else 0
+                    running = context.advance(running, neighbours, n, lag, likely)
+            state = int(np.argmin(totals[bins[top] & 1]))
+            for n in range(bins[top] - 1, -1, -1):
+                parity = int(parities[np.uint64(n), np.uint64(state)])
+                state = sources[np.uint64(state), parity]
+                point = point_of(int(indices[np.uint64(n), 2 * (state & 1) + parity]), state & 1)
+                points[channel, start + n] = -point if wanted[np.uint64(n)] < 0 else point
+            context.settle(frame, points, block, channel, memory)
+    return points

@@ -1,5 +1,0 @@
-"""The encoder of `local-kan`. Nothing here is part of the format."""
-
-from neaf.codec.local_kan.fit.course import estimate_s, fit
-
-__all__ = ["estimate_s", "fit"]

@@ -1,0 +1,76 @@
+"""What all chunks share: the coding tools in use, and the network fitted to the clip."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from neaf.codec.bitstream import range_coder as rc
+from neaf.codec.local_kan.format import network as prior
+from neaf.codec.local_kan.format.basis import MAX_STEEPNESS
+from neaf.codec.local_kan.format.coefficients import PARITY_CHECKS, transitions
+from neaf.codec.local_kan.format.grid import Ints
+from neaf.spec.errors import BitstreamError
+
+# name: (bits, least, most)
+_FIELDS = {
+    "exponent": (9, -150, 128),
+    "shaped": (1, 0, 1),
+    "steepness": (4, 0, MAX_STEEPNESS),
+    "trellis": (3, 0, len(PARITY_CHECKS) - 1),
+    "grain": (8, 0, 255),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    exponent: int  # the audio is coded divided by 2**exponent
+    shaped: int  # whether steps vary, zeros are filled with noise and there is a gain field
+    steepness: int  # of the windows
+    trellis: int  # it has 4 << trellis states
+    grain: int = 0  # the unit of `changes`; 0 if there are none
+    changes: Ints = field(default_factory=lambda: np.zeros(prior.WEIGHT_COUNT, np.int64))
+
+    @cached_property
+    def weights(self) -> Ints:
+        weights = prior.built_in_weights(self.shaped) + self.grain * self.changes
+        return np.asarray(np.clip(weights, -prior.MAX_WEIGHT, prior.MAX_WEIGHT))
+
+    @cached_property
+    def tables(self) -> tuple[prior.Tables, prior.Tables]:
+        """For magnitudes, and for signs."""
+        return prior.tabulate(self.weights), prior.tabulate(prior.built_in_weights(prior.SIGNS))
+
+    @cached_property
+    def moves(self) -> Ints:
+        return transitions(self.trellis)
+
+    def to_bytes(self) -> bytes:
+        stream = rc.writer(8 * prior.WEIGHT_COUNT)
+        _code(stream, {name: getattr(self, name) for name in _FIELDS}, self.changes)
+        return rc.finish(stream)
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Settings":
+        changes = np.zeros(prior.WEIGHT_COUNT, np.int64)
+        values = _code(rc.reader(data), dict.fromkeys(_FIELDS, 0), changes)
+        return Settings(**values, changes=changes)
+
+
+def code_fields(
+    stream: rc.Stream, ranges: dict[str, tuple[int, int, int]], values: dict[str, int]
+) -> dict[str, int]:
+    """Code fields of fixed width, each as its distance from its least value."""
+    coded = {}
+    for name, (bits, least, most) in ranges.items():
+        coded[name] = least + rc.code_bits(stream, bits, int(values[name]) - least)
+        if coded[name] > most:
+            raise BitstreamError(f"the bitstream is damaged: its {name} is out of range")
+    return coded
+
+
+def _code(stream: rc.Stream, values: dict[str, int], changes: Ints) -> dict[str, int]:
+    values = code_fields(stream, _FIELDS, values)
+    if values["grain"]:
+        rc.code_integers(stream, rc.new_odds(1)[0], changes)
+    return values

@@ -1,0 +1,33 @@
+"""Which code reads and writes each model and version of the format.
+
+It is imported on demand, because decoding `local-kan` must not load torch.
+"""
+
+from importlib import import_module
+from typing import cast, get_args
+
+from neaf.codec.bitstream.container import VERSIONS, Header
+from neaf.codec.model import Decoder, Encoder
+from neaf.spec.options import LocalKan, ModelName, PaperModel
+
+_PACKAGES = {
+    model: f"neaf.codec.{package}"
+    for models, package in ((LocalKan, "local_kan"), (PaperModel, "paper"))
+    for model in get_args(models)
+}
+# A later version adds switches to an earlier one, so each package has one decoder for all.
+_DECODERS = {
+    (model, version): f"{package}.format.decoder"
+    for model, package in _PACKAGES.items()
+    for version in VERSIONS
+}
+
+
+def load_encoder(model: ModelName) -> Encoder:
+    """It writes the latest version."""
+    return cast(Encoder, import_module(f"{_PACKAGES[model]}.encoder"))
+
+
+def load_decoder(header: Header, weights: bytes) -> Decoder:
+    module = import_module(_DECODERS[header.model, header.version])
+    return cast(Decoder, module.open_weights(header, weights))

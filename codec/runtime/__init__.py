@@ -1,0 +1,1 @@
+"""What the codec runs on: compiled kernels, threads, devices and checkpoints."""
