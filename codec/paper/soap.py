@@ -7,9 +7,11 @@ that have nothing to do with each other. This one keeps a pair of bases for each
 import torch
 from torch import Tensor
 
+from neaf.codec.runtime.adam import Adam
+
 _LONGEST_SIDE = 1024  # a longer side costs more to rotate than the rotation saves
 _REFRESH_STEPS = 20
-_EPSILON = 1e-15
+_EARLY_REFRESHES = 1, 2, 4, 8  # steps; the first bases are the furthest off
 _MOST_RATIO = 100.0  # beyond Adam's reach; a new basis can turn momentum to where no variance is
 
 
@@ -30,35 +32,26 @@ class _Side:
         return variance.take_along_dim(order[:, :, None], 1)
 
 
-class Soap:
-    """The state for one parameter of (segments, rows, columns). Without `rotate` it is Adam."""
+class Soap(Adam):
+    """For one parameter of (segments, rows, columns). The moments are in the rotated frame."""
 
     def __init__(self, like: Tensor, betas: tuple[float, float], rotate: bool) -> None:
-        self.betas = betas
-        self.steps = 0
-        self.momentum = torch.zeros_like(like)  # this and the variance are in the rotated frame
-        self.variance = torch.zeros_like(like)
+        super().__init__(like, betas)
         self.left, self.right = (
             _Side(side) if rotate and 1 < side.shape[1] <= _LONGEST_SIDE else None
             for side in (like, like.mT)
         )
 
     def direction(self, gradient: Tensor) -> Tensor:
-        """What to subtract from the parameter, at a learning rate of 1."""
-        self.steps += 1
-        first, second = self.betas
-        rotated = self._rotate(gradient)
-        self.momentum.lerp_(rotated, 1 - first)
-        self.variance.mul_(second).addcmul_(rotated, rotated, value=1 - second)
-        unbias = (1 - second**self.steps) ** 0.5 / (1 - first**self.steps)
-        ratio = self.momentum / self.variance.sqrt().add_(_EPSILON)
+        ratio = self._accumulate(self._rotate(gradient))
         direction = self._rotate_back(ratio.clamp_(-_MOST_RATIO, _MOST_RATIO))
+        decay = self.betas[1]
         for side, matrix in (self.left, gradient), (self.right, gradient.mT):
             if side:
-                side.covariance.baddbmm_(matrix, matrix.mT, beta=second, alpha=1 - second)
-        if self.steps % _REFRESH_STEPS == 0 or self.steps in (1, 2, 4, 8):
+                side.covariance.baddbmm_(matrix, matrix.mT, beta=decay, alpha=1 - decay)
+        if self.steps % _REFRESH_STEPS == 0 or self.steps in _EARLY_REFRESHES:
             self._refresh()
-        return direction.mul_(unbias)
+        return direction.mul_(self._bias_correction())
 
     def _refresh(self) -> None:
         momentum = self._rotate_back(self.momentum)
