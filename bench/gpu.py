@@ -8,16 +8,17 @@ import torch
 
 from neaf.bench.melody import melody
 from neaf.codec import DeviceError, encode, resolve_device
-from neaf.codec.paper.network import build, draw_cycles, initialise, load_of
-from neaf.codec.paper.recipes import tuned
-from neaf.codec.paper.training import Examples, Training
-from neaf.codec.runtime.device import one_thread
+from neaf.codec.paper.encoder.initialisation import draw_cycles, initialise
+from neaf.codec.paper.encoder.recipes import tuned
+from neaf.codec.paper.encoder.training import Training, TrainingSet
+from neaf.codec.paper.format.network import activation_limit, build
 from neaf.spec.architecture import Architecture
 from neaf.spec.options import ModelName
 
 _RATE_HZ = 48_000
 _KBPS = 48
 _FRAMES = 8192  # that the full networks are fitted to
+_BATCH = 2048
 _SNR_TOLERANCE_DB = 1.0  # fits on two devices round differently, and so end in different places
 _GRADIENT_TOLERANCE = 1e-2  # relative
 
@@ -67,10 +68,9 @@ def _networks(device: str, steps: int) -> Iterator[_Row]:
         yield job, [cpu_s, device_s], check, difference <= _GRADIENT_TOLERANCE
 
 
-@one_thread()
 def _train(shape: Architecture, device: str, steps: int) -> tuple[float, torch.Tensor]:
     """The seconds that the steps take, and the gradient before the first."""
-    generator, recipe = torch.Generator().manual_seed(0), tuned(shape, steps, 2048, _FRAMES)
+    generator, recipe = torch.Generator().manual_seed(0), tuned(shape, steps, _BATCH, _FRAMES)
     network = build(shape, draw_cycles(shape), segments=1, channels=1)
     initialise(network, shape, recipe.gains, generator)
     network.to(device)
@@ -78,9 +78,9 @@ def _train(shape: Architecture, device: str, steps: int) -> tuple[float, torch.T
     targets = (1000 * times).sin().float()[None, None]
     gradients = torch.autograd.grad(network.loss(times, targets).sum(), list(network.parameters()))
     gradient = torch.cat([part.flatten() for part in gradients]).cpu()
-    examples = Examples(times, targets, torch.ones_like(targets))
-    training = Training(network, examples, recipe, generator, load_of(device))
+    examples = TrainingSet(times, targets, torch.ones_like(targets))
+    training = Training(network, examples, recipe, generator, activation_limit(device))
     began = perf_counter()
-    list(training.run())
+    training.run()
     training.loss.cpu()  # waits for the device
     return perf_counter() - began, gradient

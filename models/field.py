@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from neaf.models.heads import LinearHead, SoftmaxHead
-from neaf.models.layers import Layer
+from neaf.models.layers import LinearLayer
 
 
-class AmplitudeField(nn.Module):
+class CoordinateNetwork(nn.Module):
     """An encoding, then layers and activations, then a head; one set of weights for each segment.
 
     Times are float64 (samples,) and shared. Amplitudes are (segments, channels, samples).
@@ -23,8 +23,8 @@ class AmplitudeField(nn.Module):
         self.head = head
 
     @property
-    def layers(self) -> list[Layer]:
-        return [module for module in self.body if isinstance(module, Layer)]
+    def layers(self) -> list[LinearLayer]:
+        return [module for module in self.body if isinstance(module, LinearLayer)]
 
     def encode(self, times: Tensor) -> Tensor:
         """The first layer's input. Without an encoding, that layer takes the times themselves."""

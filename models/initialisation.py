@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from neaf.models.layers import Layer
+from neaf.models.layers import LinearLayer
 
 _USUAL = {"sine": "sitzmann", "incode-sine": "sitzmann", "tanh": "xavier", "sigmoid": "xavier"}
 
@@ -15,7 +15,7 @@ def usual_scheme(activation: str) -> str:
 
 @torch.no_grad()
 def initialise_linear(
-    layer: Layer, scheme: str, omega: float, first: bool, generator: torch.Generator
+    layer: LinearLayer, scheme: str, omega: float, first: bool, generator: torch.Generator
 ) -> None:
     bias, weight = layer.weight[..., :1], layer.weight[..., 1:]
     count = weight.shape[2]
@@ -29,7 +29,7 @@ def initialise_linear(
 
 
 @torch.no_grad()
-def initialise_kan(layer: Layer, generator: torch.Generator) -> None:
+def initialise_kan(layer: LinearLayer, generator: torch.Generator) -> None:
     """The frequency-adaptive scheme: N(0, 1 / (harmonics * inputs))."""
     deviation = 1 / math.sqrt(layer.features / 2 * layer.inputs)
     layer.weight[..., 1:].normal_(0, deviation, generator=generator)

@@ -19,10 +19,8 @@ _TAPS = 8  # table entries behind each value of a series: enough for float32's p
 _KAISER_BETA = 2.3 * _TAPS  # the best window for a table with twice the necessary entries
 
 
-class Layer(nn.Module):
+class LinearLayer(nn.Module):
     """A linear layer, and the base of the others."""
-
-    kind = "linear"
 
     def __init__(self, segments: int, inputs: int, features: int, outputs: int) -> None:
         super().__init__()
@@ -40,20 +38,16 @@ class Layer(nn.Module):
         return affine(self.weight, self.expand(x).expand(len(self.weight), -1, -1))
 
 
-class FourierLayer(Layer):
+class FourierLayer(LinearLayer):
     """`FourierKanLayer` for many segments. It has two features for each harmonic."""
-
-    kind = "fourier-kan"
 
     def expand(self, x: Tensor) -> Tensor:
         waves = fourier_features(x.flatten(1), self.features // 2)
         return torch.unflatten(waves, 1, (-1, x.shape[2]))
 
 
-class SplineLayer(Layer):
+class SplineLayer(LinearLayer):
     """The KAN of Liu et al.: each edge is a multiple of SiLU plus a cubic B-spline."""
-
-    kind = "b-spline-kan"
 
     def expand(self, x: Tensor) -> Tensor:
         centres = torch.arange(-1, _SPLINE_INTERVALS + 2, device=x.device)[:, None, None]
@@ -62,14 +56,13 @@ class SplineLayer(Layer):
         return torch.cat([functional.silu(x), splines.flatten(1, 2)], 1)
 
 
-class SeriesLayer(Layer):
+class SeriesLayer(LinearLayer):
     """A `FourierLayer` whose one input is the time, in float64 and shared by all segments.
 
     An inverse FFT tabulates the series and a Kaiser window interpolates the table (a non-uniform
     FFT), so a sample costs the same however many harmonics there are.
     """
 
-    kind = "fourier-kan"
     correction: Tensor
 
     def __init__(self, segments: int, inputs: int, features: int, outputs: int) -> None:

@@ -102,8 +102,8 @@ class Network:
         y = 2 * np.arange(256) / 255 - 1
         u = abs(y) * (1 + np.log(255))
         sizes = {"mu-law": 256 ** abs(y) - 1, "a-law": np.where(u < 1, u, exp(u - 1))}
-        odds = exp(x.reshape(self.channels, 256, -1))
-        return np.sign(y) * sizes[self.named["head"]] / 255 @ odds / odds.sum(1)
+        softmax = exp(x.reshape(self.channels, 256, -1))
+        return np.sign(y) * sizes[self.named["head"]] / 255 @ softmax / softmax.sum(1)
 
 
 def context(row, above, c):
@@ -117,7 +117,7 @@ def context(row, above, c):
 def read_segments(network, payload):
     """Yields each segment's live flags, its gain and its matrices, for as long as it is asked."""
     reader, contexts, live_slot = Reader(payload), defaultdict(new_context), [32768, 0]
-    shapes, remembered, level, gain = list(network.shapes()), {}, None, 0
+    shapes, remembered, scale_factor, gain = list(network.shapes()), {}, None, 0
 
     def integer(*name):
         return reader.integer(contexts[name])
@@ -139,12 +139,12 @@ def read_segments(network, payload):
         while m == 0 and network.is_series and (start := (2 + k % 2) * 2 ** (k // 2) - 1) < most:
             bands[start:] += integer("BAND")
             k += 1
-        return np.array(values) * 2 ** (level / 32 + (exponents + bands) / 2)
+        return np.array(values) * 2 ** (scale_factor / 32 + (exponents + bands) / 2)
 
     while True:
         live = np.array([reader.adaptive(live_slot) for _ in range(network.channels)])
         if live.any():
-            level = integer("LEVEL") if level is None else level
+            scale_factor = integer("SCALE_FACTOR") if scale_factor is None else scale_factor
             gain += integer("GAIN")
         yield live, gain, [matrix(m, *shape) for m, shape in enumerate(shapes) if live.any()]
 

@@ -37,13 +37,13 @@ _FULL_SIZE = {"activation=sine,encoding=neff", "basis=fourier,encoding=identity"
 
 
 @dataclass(frozen=True, eq=False)
-class Clip:
+class MonoClip:
     name: str
     samples: NDArray[np.float32]  # mono, with the peak at 1
     rate: int
 
     @classmethod
-    def read(cls, path: Path) -> "Clip":
+    def read(cls, path: Path) -> "MonoClip":
         with open_audio(path) as recording:
             mono = recording.read(0, recording.source.frames).mean(1)
             return cls(path.stem, mono / (np.abs(mono).max() or 1), recording.source.rate)
@@ -58,7 +58,7 @@ class Cell:
     table: str
     model: str
     network: str  # the text of an architecture
-    clip: Clip
+    clip: MonoClip
     published: dict[str, float]  # those of snr, lsd and pesq that the paper gives
 
     @property
@@ -66,7 +66,7 @@ class Cell:
         return Architecture.parse(self.model, self.network)
 
 
-def cells_of(table: str, clips: list[Clip]) -> Iterator[Cell]:
+def cells_of(table: str, clips: list[MonoClip]) -> Iterator[Cell]:
     """A table's cells on the clips that are named as the paper's are, or else on all of them."""
     with (files("neaf.bench.paper") / "published.csv").open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if _belongs(row, table)]
@@ -91,5 +91,5 @@ def _belongs(row: dict[str, str], table: str) -> bool:
     return row["table"] == table
 
 
-def _is_of(row: dict[str, str], clip: Clip) -> bool:
+def _is_of(row: dict[str, str], clip: MonoClip) -> bool:
     return row["clip"] in clip.name.lower().replace("_", "-").replace(".", "-").split("-")

@@ -10,14 +10,14 @@ from typing import get_args
 import soxr
 
 from neaf.bench.distortion import lsd, snr_db
-from neaf.bench.paper.cells import LOW_RATE_HZ, Clip
+from neaf.bench.paper.cells import LOW_RATE_HZ, MonoClip
 from neaf.codec import decode, encode
 from neaf.spec.options import ModelName, Render
 
 KBPS = 48
 
 
-def codec_table(clip: Clip, device: str) -> Iterator[str]:
+def codec_table(clip: MonoClip, device: str) -> Iterator[str]:
     yield f"## The models as codecs at {KBPS} kbit/s, tune=waveform\n"
     yield "| Model | kbit/s | SNR, dB | Encode, s | Decode, times real time |"
     yield "| --- | --- | --- | --- | --- |"
@@ -35,7 +35,7 @@ def codec_table(clip: Clip, device: str) -> Iterator[str]:
     yield ""
 
 
-def render_table(clip: Clip, device: str) -> Iterator[str]:
+def render_table(clip: MonoClip, device: str) -> Iterator[str]:
     yield f"## Encoded at {LOW_RATE_HZ} Hz and {KBPS} kbit/s, decoded at {clip.rate} Hz\n"
     yield "SNR in dB / LSD, against the clip at its own rate.\n"
     yield "| Model | " + " | ".join(f"render={render}" for render in get_args(Render)) + " |"

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from neaf.bench.paper import codecs, report
-from neaf.bench.paper.cells import TITLES, Clip, cells_of
+from neaf.bench.paper.cells import TITLES, MonoClip, cells_of
 from neaf.bench.paper.experiment import BUDGETS, Experiment, conduct, design
 from neaf.bench.paper.store import Store
 from neaf.codec import AudioError, OptionError, resolve_device
@@ -58,16 +58,16 @@ def run(
     print(*sections, sep="\n")
 
 
-def _read_clips(audio: list[Path]) -> list[Clip]:
+def _read_clips(audio: list[Path]) -> list[MonoClip]:
     """In a folder, what is not audio is passed over."""
     clips = []
     for path in audio:
         if not path.is_dir():
-            clips.append(Clip.read(path))
+            clips.append(MonoClip.read(path))
             continue
         for entry in sorted(filter(Path.is_file, path.iterdir())):
             try:
-                clips.append(Clip.read(entry))
+                clips.append(MonoClip.read(entry))
             except AudioError as error:
                 Console(stderr=True).print(f"skipped {entry.name!r}: {error}", markup=False)
     if not clips:

@@ -12,19 +12,19 @@ from numpy.typing import NDArray
 
 from neaf.bench.distortion import lsd, lsd_as_coded, pesq_wb, snr_db
 from neaf.bench.paper.cells import LOW_RATE_HZ, Cell
-from neaf.codec.paper import recipes
-from neaf.codec.paper.network import build, draw_cycles, evaluate, initialise, load_of
-from neaf.codec.paper.training import Examples, Training
-from neaf.codec.runtime.device import one_thread
+from neaf.codec.paper.encoder import recipes
+from neaf.codec.paper.encoder.initialisation import draw_cycles, initialise
+from neaf.codec.paper.encoder.training import Training, TrainingSet
+from neaf.codec.paper.format.network import activation_limit, build, evaluate
 from neaf.codec.runtime.threads import core_count
 from neaf.spec.architecture import Architecture
 
-Signal = NDArray[np.float32]
+Waveform = NDArray[np.float32]
 
 _SPOKEN_TABLES = "heads", "super-resolution"
 _LEAST_SPOKEN_S = 0.3  # PESQ needs a quarter of a second
 _LEAST_FRAMES = 2048
-_FULL_SIZE_BATCH = 8192
+_FULL_SIZE_BATCH, _SCALE_MODEL_BATCH = 8192, 512
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Experiment:
         )
 
     @property
-    def reference(self) -> Signal:
+    def reference(self) -> Waveform:
         return self.cell.clip.samples[self.frames]
 
 
@@ -79,7 +79,8 @@ def design(cell: Cell, budget: Budget, epochs: int | None) -> Experiment:
     frames = _loudest(clip.samples, round(share * len(clip.samples)))
     fit_rate = LOW_RATE_HZ if cell.table == "super-resolution" else clip.rate
     samples = (epochs or budget.epochs) * (frames.stop - frames.start) * fit_rate / clip.rate
-    batch = 16_384 if not budget.tuned else _FULL_SIZE_BATCH if cell.table == "full-size" else 512
+    tuned_batch = _FULL_SIZE_BATCH if cell.table == "full-size" else _SCALE_MODEL_BATCH
+    batch = tuned_batch if budget.tuned else recipes.PUBLISHED_BATCH
     steps = math.ceil(samples / batch)
     recipe = recipes.published(steps)
     if budget.tuned:
@@ -88,10 +89,9 @@ def design(cell: Cell, budget: Budget, epochs: int | None) -> Experiment:
     return Experiment(cell, shape, recipe, frames, fit_rate)
 
 
-@one_thread()
 def conduct(
     experiment: Experiment, device: str, progress: Callable[[float], None]
-) -> tuple[dict[str, float], Signal]:
+) -> tuple[dict[str, float], Waveform]:
     """Returns the scores and the fitted waveform."""
     clip, shape, recipe = experiment.cell.clip, experiment.architecture, experiment.recipe
     reference, stride = experiment.reference, clip.rate / experiment.fit_rate
@@ -103,15 +103,19 @@ def conduct(
         return torch.tensor(2 * frames / len(clip.samples) - 1, device=device)
 
     began, began_cpu = time.perf_counter(), time.process_time()
-    generator, load = torch.Generator().manual_seed(0), load_of(device)
+    generator, max_activations = torch.Generator().manual_seed(0), activation_limit(device)
     network = build(shape, draw_cycles(shape), segments=1, channels=1)
     initialise(network, shape, recipe.gains, generator)
     targets = torch.tensor(target, device=device)[None, None]
-    examples = Examples(times(len(target), stride), targets, torch.ones_like(targets))
-    training = Training(network.to(device), examples, recipe, generator, load)
-    for share in training.run():
-        progress(share)
-    fitted = evaluate(network, times(len(reference), 1), load)[0, 0].nan_to_num(0).cpu().numpy()
+    examples = TrainingSet(times(len(target), stride), targets, torch.ones_like(targets))
+    training = Training(network.to(device), examples, recipe, generator, max_activations)
+    training.run(after_step=progress)
+    fitted = (
+        evaluate(network, times(len(reference), 1), max_activations)[0, 0]
+        .nan_to_num(0)
+        .cpu()
+        .numpy()
+    )
     scores = {
         "seconds": time.perf_counter() - began,
         "cpu_seconds": time.process_time() - began_cpu,
@@ -127,7 +131,7 @@ def conduct(
     return scores, fitted
 
 
-def _loudest(samples: Signal, count: int) -> slice:
+def _loudest(samples: Waveform, count: int) -> slice:
     energy = np.concatenate([[0], np.square(samples, dtype=np.float64).cumsum()])
     start = int((energy[count:] - energy[:-count]).argmax())
     return slice(start, start + count)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neaf.bench.paper.experiment import Experiment, Signal
+from neaf.bench.paper.experiment import Experiment, Waveform
 from neaf.spec.files import writing
 
 
@@ -20,7 +20,7 @@ class Store:
     def __contains__(self, experiment: Experiment) -> bool:
         return self._path(experiment).exists()
 
-    def save(self, experiment: Experiment, scores: dict[str, float], fitted: Signal) -> None:
+    def save(self, experiment: Experiment, scores: dict[str, float], fitted: Waveform) -> None:
         with writing(self._path(experiment)) as file:
             np.savez(file, names=list(scores), scores=list(scores.values()), fitted=fitted)
 
@@ -28,6 +28,6 @@ class Store:
         with np.load(self._path(experiment)) as saved:
             return dict(zip(saved["names"].tolist(), saved["scores"].tolist(), strict=True))
 
-    def fitted(self, experiment: Experiment) -> Signal:
+    def fitted(self, experiment: Experiment) -> Waveform:
         with np.load(self._path(experiment)) as saved:
             return np.asarray(saved["fitted"])

@@ -3,7 +3,6 @@
 It only adds what is missing.
 """
 
-from dataclasses import astuple
 from pathlib import Path
 from unittest.mock import patch
 
@@ -11,8 +10,9 @@ import numpy as np
 
 from neaf.codec import encode
 from neaf.codec.bitstream.container import Container
-from neaf.codec.paper import plan, syntax
-from neaf.codec.paper.layout import Layout
+from neaf.codec.paper.encoder import plan
+from neaf.codec.paper.format import syntax
+from neaf.codec.paper.format.segmentation import Segmentation
 from neaf.spec.architecture import ACTIVATIONS
 from tests.golden.vectors import add_missing
 from tests.signals import music, tone
@@ -53,14 +53,16 @@ def symbols_of(data):
     """Every integer that the chunks hold, in one row."""
     container = Container(data)
     header = container.header
-    layout = Layout.read(header.model, header.source, container.weights, header.chunk_frames)
-    chunks = [syntax.read(layout, i, container.payload(i)) for i in range(header.chunk_count)]
-    return np.concatenate([array.ravel() for chunk in chunks for array in astuple(chunk)])
+    segmentation = Segmentation.read(
+        header.model, header.source, container.weights, header.chunk_frames
+    )
+    chunks = [syntax.read(segmentation, i, container.payload(i)) for i in range(header.chunk_count)]
+    return np.concatenate([array.ravel() for chunk in chunks for array in chunk])
 
 
 def make(name):
     audio, options = VECTORS[name]
-    with patch.object(plan, "_CHUNK_FRAMES", 1200):
+    with patch.object(plan, "CHUNK_FRAMES", 1200):
         return encode(audio, RATE, device="cpu", effort="fast", **options)
 
 

@@ -1,0 +1,1 @@
+"""The papers' networks in a bitstream: all that a decoder needs."""

@@ -1,7 +1,6 @@
 """A chunk's quantised networks, and the one piece of code that both writes and reads them."""
 
-from dataclasses import dataclass, fields
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,15 +8,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from neaf.codec.bitstream import range_coder as rc
-from neaf.codec.paper.layout import Layout
+from neaf.codec.paper.format.segmentation import Segmentation
 from neaf.codec.runtime.kernel import inline, kernel
 from neaf.spec.errors import BitstreamError
 
 Integers = NDArray[np.int64]
 
-LEVELS_PER_OCTAVE = 32
+SCALE_FACTORS_PER_OCTAVE = 32
 GAINS_PER_OCTAVE = 4
-MAX_LEVEL = 2047
+MAX_SCALE_FACTOR = 2047
 MAX_GAIN = 640
 MAX_EXPONENT = 127
 MAX_VALUE = 1 << 24
@@ -29,33 +28,35 @@ _NARROW = 12  # a matrix with no more columns than this has contexts by column
 _VALUE_CONTEXTS = 32
 _USED, _EXPONENT = _VALUE_CONTEXTS, _VALUE_CONTEXTS + 1
 _CONTEXTS = _VALUE_CONTEXTS + 2  # for each matrix
-_LEVEL, _LIVE, _GAIN, _BAND = range(4)  # contexts of the chunk as a whole
+_SCALE_FACTOR, _LIVE, _GAIN, _BAND = range(4)  # contexts of the chunk as a whole
 # A payload is padded until it has a byte for this much decoding, so that no small file is slow.
 _WORK_PER_BYTE, _FREE_BYTES = 1 << 25, 32
 
 
-@dataclass(frozen=True)
-class Symbols:
-    """A weight is value * 2^(level / 32 + (its row's exponent + its column's band) / 2)."""
+class Symbols(NamedTuple):
+    """A weight is value * 2^(scale factor / 32 + (row's exponent + column's band) / 2)."""
 
-    levels: Integers  # (segments,), the same throughout a chunk
+    scale_factors: Integers  # (segments,), the same throughout a chunk
     live: Integers  # (segments, channels): 0 where the output is silence
     gains: Integers  # (segments,)
     bands: Integers  # (segments, BANDS), only for a first layer that is a Fourier series
     exponents: Integers  # (segments, the rows of all matrices)
     values: Integers  # (segments, the entries of all matrices)
 
-    def __getitem__(self, segments: slice | Integers) -> Self:
-        return type(self)(*(getattr(self, field.name)[segments] for field in fields(self)))
+    def select(self, segments: slice | Integers) -> "Symbols":
+        return Symbols(*(array[segments] for array in self))
 
-    def weights(self, layout: Layout) -> list[Tensor]:
-        rows, columns = layout.shapes.T
+    def weights(self, segmentation: Segmentation) -> list[Tensor]:
+        rows, columns = segmentation.shapes.T
         exponents = torch.from_numpy(self.exponents).split(rows.tolist(), 1)
         values = torch.from_numpy(self.values).split((rows * columns).tolist(), 1)
-        levels, bands = torch.from_numpy(self.levels)[:, None, None], torch.from_numpy(self.bands)
+        scale_factors, bands = (
+            torch.from_numpy(self.scale_factors)[:, None, None],
+            torch.from_numpy(self.bands),
+        )
         return [
             values[index].unflatten(1, (int(rows[index]), -1))
-            * step_sizes(layout, index, levels, exponents[index], bands)
+            * step_sizes(segmentation, index, scale_factors, exponents[index], bands)
             for index in range(len(rows))
         ]
 
@@ -66,62 +67,63 @@ class Symbols:
 
 
 def step_sizes(
-    layout: Layout, index: int, level: Tensor | int, exponents: Tensor, bands: Tensor
+    segmentation: Segmentation,
+    index: int,
+    scale_factor: Tensor | int,
+    exponents: Tensor,
+    bands: Tensor,
 ) -> Tensor:
-    """The steps of matrix `index`, in a shape that broadcasts to its own."""
+    """The step sizes of matrix `index`, in a shape that broadcasts to its own."""
     halves = exponents[..., None]
-    if index == 0 and layout.architecture.starts_with_series:
-        columns = np.arange(layout.shapes[0, 1])
+    if index == 0 and segmentation.architecture.starts_with_series:
+        columns = np.arange(segmentation.shapes[0, 1])
         halves = halves + bands[:, None, np.searchsorted(BAND_STARTS, columns, "right") - 1]
-    return (halves.double() / 2 + level / LEVELS_PER_OCTAVE).exp2().float()
+    return (halves.double() / 2 + scale_factor / SCALE_FACTORS_PER_OCTAVE).exp2().float()
 
 
-def write(layout: Layout, symbols: Symbols) -> bytes:
+def write(segmentation: Segmentation, symbols: Symbols) -> bytes:
     stream = rc.writer(64 + 8 * (symbols.values.size + symbols.exponents.size + symbols.bands.size))
-    _code(stream, layout, symbols)
-    return rc.finish(stream).ljust(_least_bytes(layout, symbols), b"\0")
+    _code(stream, segmentation, symbols)
+    return rc.finish(stream).ljust(_least_bytes(segmentation, symbols), b"\0")
 
 
-def read(layout: Layout, index: int, payload: bytes) -> Symbols:
-    count = len(layout.segments_of(range(index, index + 1)))
-    rows, columns = layout.shapes.T
-    widths = (), (layout.source.channels,), (), (BANDS,), (rows.sum(),), (rows @ columns,)
+def read(segmentation: Segmentation, index: int, payload: bytes) -> Symbols:
+    count = len(segmentation.segments_of(range(index, index + 1)))
+    rows, columns = segmentation.shapes.T
+    widths = (), (segmentation.source.channels,), (), (BANDS,), (rows.sum(),), (rows @ columns,)
     symbols = Symbols(*(np.zeros((count, *width), np.int64) for width in widths))
-    if not _code(rc.reader(payload), layout, symbols):
+    if not _code(rc.reader(payload), segmentation, symbols):
         raise BitstreamError(f"the bitstream's chunk {index} has a number out of range")
-    if len(payload) < _least_bytes(layout, symbols):
+    if len(payload) < _least_bytes(segmentation, symbols):
         raise BitstreamError(f"the bitstream's chunk {index} is too short for the work it claims")
     return symbols
 
 
-def _least_bytes(layout: Layout, symbols: Symbols) -> int:
-    work = layout.architecture.work(layout.source.channels) * layout.span
+def _least_bytes(segmentation: Segmentation, symbols: Symbols) -> int:
+    work = segmentation.architecture.work(segmentation.source.channels) * segmentation.span
     return work * int(symbols.live.any(1).sum()) // _WORK_PER_BYTE - _FREE_BYTES
 
 
-def _code(stream: rc.Stream, layout: Layout, symbols: Symbols) -> bool:
-    odds = rc.new_odds(_CONTEXTS * (1 + len(layout.shapes))).reshape(
-        1 + len(layout.shapes), _CONTEXTS, -1
+def _code(stream: rc.Stream, segmentation: Segmentation, symbols: Symbols) -> bool:
+    states = rc.new_odds(_CONTEXTS * (1 + len(segmentation.shapes))).reshape(
+        1 + len(segmentation.shapes), _CONTEXTS, -1
     )
-    arrays = (getattr(symbols, field.name) for field in fields(symbols))
-    return _code_chunk(stream, odds, layout.shapes, layout.architecture.starts_with_series, *arrays)
+    return _code_chunk(
+        stream, states, segmentation.shapes, segmentation.architecture.starts_with_series, symbols
+    )
 
 
 @kernel
 def _code_chunk(
     stream: rc.Stream,
-    odds: rc.Odds,
+    states: rc.Odds,
     shapes: Integers,
     has_bands: bool,
-    levels: Integers,
-    live: Integers,
-    gains: Integers,
-    bands: Integers,
-    exponents: Integers,
-    values: Integers,
+    symbols: Symbols,
 ) -> bool:
     """Returns whether every number was in range."""
-    general = odds[-1]
+    scale_factors, live, gains, bands, exponents, values = symbols
+    general = states[-1]
     first_rows = np.zeros((len(shapes), 2), np.int64)  # what each last had: columns used, exponent
     before = np.zeros(values.shape[1], np.int64)  # the last live segment's values
     gain, started = 0, False
@@ -131,18 +133,18 @@ def _code_chunk(
         if not live[s].any():
             continue
         if not started:
-            levels[:] = rc.code_integer(stream, general[_LEVEL], levels[0])
+            scale_factors[:] = rc.code_integer(stream, general[_SCALE_FACTOR], scale_factors[0])
             started = True
         gain += rc.code_integer(stream, general[_GAIN], gains[s] - gain)
         gains[s] = gain
-        if abs(levels[0]) > MAX_LEVEL or abs(gain) > MAX_GAIN:
+        if abs(scale_factors[0]) > MAX_SCALE_FACTOR or abs(gain) > MAX_GAIN:
             return False
         row = entry = 0
         for m in range(len(shapes)):
             rows, columns = shapes[m]
             matrix = values[s, entry : entry + rows * columns].reshape(rows, columns)
             above = before[entry : entry + columns]
-            used = _code_matrix(stream, odds[m], first_rows[m], exponents[s, row:], matrix, above)
+            used = _code_matrix(stream, states[m], first_rows[m], exponents[s, row:], matrix, above)
             if used < 0:
                 return False
             if m == 0 and has_bands:
@@ -160,7 +162,7 @@ def _code_chunk(
 @kernel
 def _code_matrix(
     stream: rc.Stream,
-    odds: rc.Odds,
+    states: rc.Odds,
     first_row: Integers,
     exponents: Integers,
     matrix: Integers,
@@ -173,16 +175,16 @@ def _code_matrix(
         length = len(row) if rc.is_writing(stream) else 0
         while length > 0 and row[length - 1] == 0:
             length -= 1
-        used += rc.code_integer(stream, odds[_USED], length - used)
+        used += rc.code_integer(stream, states[_USED], length - used)
         if used > 0:
-            exponent += rc.code_integer(stream, odds[_EXPONENT], exponents[r] - exponent)
+            exponent += rc.code_integer(stream, states[_EXPONENT], exponents[r] - exponent)
             exponents[r] = exponent
         if not 0 <= used <= len(row) or abs(exponent) > MAX_EXPONENT:
             return -1
         if r == 0:
             first_row[0], first_row[1] = used, exponent
         for column in range(used):
-            row[column] = rc.code_integer(stream, odds[_context(row, above, column)], row[column])
+            row[column] = rc.code_integer(stream, states[_context(row, above, column)], row[column])
             if abs(row[column]) > MAX_VALUE:
                 return -1
         if used > 0:

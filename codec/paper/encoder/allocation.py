@@ -1,4 +1,4 @@
-"""Sharing a budget by need: reverse water-filling over the spectra of all segments."""
+"""Bit allocation: reverse water-filling over the spectra of all segments."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from neaf.codec.audio.recording import Recording
-from neaf.codec.paper.batch import read_segments
-from neaf.codec.paper.layout import Floats, Layout
-from neaf.codec.paper.spectrum import masking
+from neaf.codec.paper.encoder.batch import read_segments
+from neaf.codec.paper.encoder.spectrum import masking
+from neaf.codec.paper.format.segmentation import Doubles, Segmentation
 
 # The noise levels tried, in octaves of a coefficient's power, with the recording's peak at 1.
 _OCTAVES = np.arange(-64, 32, 0.25)
@@ -17,40 +17,44 @@ _BELOW_NOISE = 4  # octaves: a frequency that never comes this close to the nois
 
 
 @dataclass(frozen=True)
-class Needs:
+class Allocation:
     """What an ideal transform coder spends and loses at the noise level that meets the goal."""
 
-    bits: Floats  # for each chunk
-    errors: Floats
-    energies: Floats
+    bits: Doubles  # for each chunk
+    errors: Doubles
+    energies: Doubles
     busiest: float  # the most bits in one segment
-    top_bin: int  # the highest frequency that matters, in cycles to a span
+    bandwidth: int  # the highest frequency that matters, in cycles to a span
 
 
-def measure_needs(
+def allocate_bits(
     recording: Recording,
-    layout: Layout,
+    segmentation: Segmentation,
     listening: bool,
     bits: float | None,
     snr_db: float | None,
     progress: Callable[[float], None],
-) -> Needs:
-    spent, lost = np.zeros((2, layout.chunk_count, len(_OCTAVES)), np.float32)
-    energies, busiest = np.zeros(layout.chunk_count), np.zeros(len(_OCTAVES))
-    loudest = np.zeros(layout.span // 2 + 1)
-    for chunk in range(layout.chunk_count):
-        segments = layout.segments_of(range(chunk, chunk + 1))
-        fades = layout.fades(segments, np.arange(layout.span, dtype=np.float64))
-        audio = read_segments(recording, layout.hop, layout.span, segments) * fades[:, None] ** 0.5
+) -> Allocation:
+    spent, lost = np.zeros((2, segmentation.chunk_count, len(_OCTAVES)), np.float32)
+    energies, busiest = np.zeros(segmentation.chunk_count), np.zeros(len(_OCTAVES))
+    loudest = np.zeros(segmentation.span // 2 + 1)
+    for chunk in range(segmentation.chunk_count):
+        segments = segmentation.segments_of(range(chunk, chunk + 1))
+        fades = segmentation.fades(segments, np.arange(segmentation.span, dtype=np.float64))
+        audio = (
+            read_segments(recording, segmentation.hop, segmentation.span, segments)
+            * fades[:, None] ** 0.5
+        )
         energies[chunk] = np.square(audio).sum()
         power = np.abs(np.fft.rfft(audio, norm="ortho")) ** 2
         power /= (
-            masking(torch.from_numpy(power.sum(1) / layout.span), listening).numpy()[:, None] ** 2
+            masking(torch.from_numpy(power.sum(1) / segmentation.span), listening).numpy()[:, None]
+            ** 2
         )
         loudest = np.maximum(loudest, power.max((0, 1)))
         segment_bits, lost[chunk] = _curves(power.reshape(len(segments), -1))
         spent[chunk], busiest = segment_bits.sum(0), np.maximum(busiest, segment_bits.max(0))
-        progress((chunk + 1) / layout.chunk_count)
+        progress((chunk + 1) / segmentation.chunk_count)
 
     if bits is not None:  # the coarsest level that spends them all
         enough = spent.sum(0) >= max(bits, 1)
@@ -59,10 +63,12 @@ def measure_needs(
     level = max(int(enough.sum()) - 1, 0)
     heard = np.flatnonzero(loudest > 2 ** (_OCTAVES[level] - _BELOW_NOISE))
     chunk_bits, errors = (curve[:, level].astype(np.float64) for curve in (spent, lost))
-    return Needs(chunk_bits, errors, energies, float(busiest[level]), int(heard.max(initial=0)))
+    return Allocation(
+        chunk_bits, errors, energies, float(busiest[level]), int(heard.max(initial=0))
+    )
 
 
-def _curves(power: Floats) -> tuple[Floats, Floats]:
+def _curves(power: Doubles) -> tuple[Doubles, Doubles]:
     """At each noise level: each segment's bits, and the error of all segments together."""
     levels = np.searchsorted(np.exp2(_OCTAVES), power)  # how many of them each coefficient exceeds
     counts = np.stack([np.bincount(row, minlength=len(_OCTAVES) + 1) for row in levels])

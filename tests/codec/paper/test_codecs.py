@@ -25,8 +25,11 @@ from neaf.codec import (
 )
 from neaf.codec.audio.arrays import array_recording
 from neaf.codec.bitstream.container import Container
-from neaf.codec.paper import plan, syntax, training
+from neaf.codec.paper.encoder import plan, rate_control
+from neaf.codec.paper.encoder.recipes import Recipe
+from neaf.codec.paper.format import syntax
 from neaf.codec.registry import load_decoder
+from neaf.models.field import CoordinateNetwork
 from neaf.spec.architecture import ACTIVATIONS
 from tests.signals import music, snr_db, tone
 
@@ -46,8 +49,8 @@ def encoded(model):
 @pytest.fixture
 def short_chunks(monkeypatch):
     """Several chunks, each a batch of its own, in a short clip."""
-    monkeypatch.setattr(plan, "_CHUNK_FRAMES", 2048)
-    monkeypatch.setattr("neaf.codec.paper.encoder.rate_control._LOAD_PER_VALUE", 1 << 20)
+    monkeypatch.setattr(plan, "CHUNK_FRAMES", 2048)
+    monkeypatch.setattr(rate_control, "ACTIVATIONS_PER_VALUE", 1 << 20)
 
 
 @both_models
@@ -60,7 +63,7 @@ def test_the_bitrate_is_a_ceiling_that_is_nearly_filled(model):
 @both_models
 def test_the_fit_improves_on_its_start(model, monkeypatch):
     fitted = fast(music(0.5, RATE), model, bitrate=16, tune="waveform", effort="normal")
-    monkeypatch.setattr(training.Training, "_update", lambda *arguments: None)
+    monkeypatch.setattr(Recipe, "rate_at", lambda recipe, step: 0.0)
     unfitted = fast(music(0.5, RATE), model, bitrate=16, tune="waveform")
     assert fitted.report.snr > unfitted.report.snr + 0.3
 
@@ -179,19 +182,38 @@ def test_a_resumed_fit_skips_its_finished_chunks(model, short_chunks):
 
 
 @both_models
-def test_running_out_of_memory_shrinks_the_batch(model, monkeypatch):
-    start, loads, enough = training.Training.__init__, [], 1 << 18
+@pytest.mark.parametrize(("before", "after"), [(1 << 20, 1), (256, 1 << 20)])
+def test_a_fit_resumes_with_batches_of_another_size(model, before, after, monkeypatch):
+    monkeypatch.setattr(plan, "CHUNK_FRAMES", 2048)
+    audio = np.concatenate([np.zeros((3000, 1), "f4"), music(1, RATE)])
+    recording, saved = array_recording(audio, RATE, None), {}
+    options = EncodeOptions(model=model, bitrate=16, effort="fast", tune="waveform")
+    monkeypatch.setattr(rate_control, "ACTIVATIONS_PER_VALUE", before)
+    whole = encode_recording(recording, options, checkpoints=saved)
+    assert len(saved) > 1
+    monkeypatch.setattr(rate_control, "ACTIVATIONS_PER_VALUE", after)
+    assert encode_recording(recording, options, checkpoints=saved) == whole
+    resumed = encode_recording(recording, options, checkpoints=dict([next(iter(saved.items()))]))
+    assert resumed.report.bitrate <= 16
+    assert resumed.report.snr == pytest.approx(whole.report.snr, abs=1.5)
 
-    def short_of_memory(self, *arguments):
-        loads.append(arguments[-1])
-        if loads[-1] > enough:
+
+@both_models
+def test_a_device_too_small_for_the_whole_clip_fits_it_in_parts(model, monkeypatch):
+    loss, most_segments = CoordinateNetwork.loss, None
+
+    def short_of_memory(network, times, targets):
+        nonlocal most_segments
+        if most_segments is None:
+            most_segments = len(targets) - 1
+        if len(targets) > most_segments:
             raise torch.OutOfMemoryError
-        start(self, *arguments)
+        return loss(network, times, targets)
 
-    monkeypatch.setattr(training.Training, "__init__", short_of_memory)
-    assert fast(music(0.3, RATE), model).report.snr > 10
-    assert loads == [1 << 21, 1 << 20, 1 << 19, 1 << 18]
-    enough = 0
+    monkeypatch.setattr(plan, "CHUNK_FRAMES", 2048)
+    monkeypatch.setattr(CoordinateNetwork, "loss", short_of_memory)
+    assert fast(music(1.5, RATE), model, bitrate=16).report.snr > 10
+    most_segments = 0
     with pytest.raises(DeviceError, match="memory"):
         fast(music(0.3, RATE), model)
 
@@ -254,14 +276,15 @@ def test_forged_data_is_refused_or_renders(model, edits, in_weights):
 
 def test_a_payload_too_short_for_its_work_is_padded_by_the_writer_and_refused_by_the_reader():
     source = array_recording(np.ones(100_000), RATE, None).source
-    layout = plan.draft_layout(source, EncodeOptions("neff-sine", architecture="paper"))
-    symbols = syntax.read(layout, 0, b"")
+    segmentation = plan.draft_segmentation(source, EncodeOptions("neff-sine", architecture="paper"))
+    symbols = syntax.read(segmentation, 0, b"")
     symbols.live[:] = 1
-    payload = syntax.write(layout, symbols)
+    payload = syntax.write(segmentation, symbols)
+    # The rule of docs/format-networks.md, for one segment of the published network.
     assert len(payload) == (268_800 + 64 * 1281) * 100_000 // 2**25 - 32
-    assert syntax.read(layout, 0, payload).live.all()
+    assert syntax.read(segmentation, 0, payload).live.all()
     with pytest.raises(BitstreamError, match="too short for the work"):
-        syntax.read(layout, 0, payload[:-1])
+        syntax.read(segmentation, 0, payload[:-1])
 
 
 @pytest.mark.gpu

@@ -7,8 +7,9 @@ import pytest
 import torch
 from scipy.interpolate import BSpline
 
-from neaf.codec.paper.fast_sine import FastSine
-from neaf.codec.paper.network import Gains, build, draw_cycles, initialise
+from neaf.codec.paper.encoder.initialisation import Gains, draw_cycles, initialise
+from neaf.codec.paper.format.fast_sine import FastSine
+from neaf.codec.paper.format.network import build
 from neaf.models import heads, product
 from neaf.models.activations import activation
 from neaf.models.encodings import Identity, Neff, Rff

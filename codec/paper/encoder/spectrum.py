@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neaf.codec.paper.batch import Batch
-from neaf.codec.paper.syntax import BAND_STARTS, BANDS
-from neaf.models.field import AmplitudeField
+from neaf.codec.paper.encoder.batch import SegmentBatch
+from neaf.codec.paper.format.syntax import BAND_STARTS, BANDS
+from neaf.models.field import CoordinateNetwork
 
 _MASKING = 0.5  # for listening, the noise power follows this power of the signal's
 _MASKING_RANGE = 1e-5  # and stops following it this far below the segment's loudest band
 _KAN_SWING = 1 / 8  # of a hidden unit, in radians: where its sine is close to a straight line
-_LEAST_WEIGHT = 0.15  # of a sample in a fade; the pursuit would be slow to reach one with less
+_LEAST_WEIGHT = 0.15  # of a sample in a fade; the pursuit would be slow to fit one with less
+_RIDGE = 1e-3  # keeps the amplitude finite for a sinusoid that is nearly zero throughout
 _OVERSAMPLING = 3  # of the spectrum in which sinusoids are sought
 
 
@@ -44,14 +45,14 @@ def masking(power: Tensor, listening: bool) -> Tensor:
     return (spread + _MASKING_RANGE * spread.amax(1, True) + 1e-20) ** (_MASKING / 2)
 
 
-def loudness_tolerance(batch: Batch, listening: bool) -> Tolerance:
+def loudness_tolerance(batch: SegmentBatch, listening: bool) -> Tolerance:
     """For a network whose weights have no frequency: noise can only follow the segment's level."""
     power = (batch.examples.targets * batch.scales).square().mean(2).mean(1, True)
     return Tolerance.flat(masking(power, listening))
 
 
 @torch.no_grad()
-def start_series(network: AmplitudeField, batch: Batch, listening: bool) -> Tolerance:
+def start_series(network: CoordinateNetwork, batch: SegmentBatch, listening: bool) -> Tolerance:
     """A Fourier-KAN with a unit for each channel. The first layer takes the Fourier series of the
     channels' principal components; the later layers pass them on and rotate them back."""
     first, *hidden, last = (layer.weight for layer in network.layers)
@@ -85,7 +86,7 @@ def start_series(network: AmplitudeField, batch: Batch, listening: bool) -> Tole
 
 @torch.no_grad()
 def start_sinusoids(
-    network: AmplitudeField, batch: Batch, listening: bool, tick: Callable[[float], None]
+    network: CoordinateNetwork, batch: SegmentBatch, listening: bool, tick: Callable[[float], None]
 ) -> Tolerance:
     """A sine network with one hidden layer. By matching pursuit, each unit becomes the sinusoid
     that removes the most error, through its bias and its weight on the time itself."""
@@ -103,12 +104,12 @@ def start_sinusoids(
         return torch.addcmul(spectrum.real.square(), spectrum.imag, spectrum.imag).sum(1)
 
     shape = masking(power_of(weights * residual * batch.scales / span), listening)
-    price, times = shape.square().reciprocal(), times.float()
+    error_weights, times = shape.square().reciprocal(), times.float()
     tolerances = torch.empty_like(first[..., 0])
     for unit in range(width):
         weighted = weights * residual
         power = power_of(weighted)
-        peak = (power * price).argmax(1, True)
+        peak = (power * error_weights).argmax(1, True)
         tolerances[:, unit] = shape.gather(1, peak)[:, 0]
         speed = (peak + _offset_of_peak(power, peak)) * (math.pi * span / size)
         turn = speed * times
@@ -117,7 +118,7 @@ def start_sinusoids(
         phase = match.square().sum(1, True).angle() / 2  # the best for all channels together
         phase = torch.where((match[:, :1] * (-1j * phase).exp()).real < 0, phase + math.pi, phase)
         wave = torch.addcmul(sine * phase.cos()[..., None], cosine, phase.sin()[..., None])
-        norm = (weights * wave.square()).sum(2) + 1e-3 * weights.sum(2) + 1e-20
+        norm = (weights * wave.square()).sum(2) + _RIDGE * weights.sum(2) + 1e-20
         amplitude = (weighted * wave).sum(2) / norm
         residual.addcmul_(amplitude[..., None], wave, value=-1)
         first[:, unit, :2] = torch.cat([(phase + math.pi) % math.tau - math.pi, speed], 1)

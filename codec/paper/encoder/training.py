@@ -1,7 +1,7 @@
 """The one fitting loop. Nothing in it reads a value back from the device."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,21 +9,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from neaf.codec.paper.network import piece_length
-from neaf.codec.paper.recipes import Recipe
-from neaf.codec.paper.soap import Soap
+from neaf.codec.paper.encoder.recipes import Recipe
+from neaf.codec.paper.encoder.soap import Soap
+from neaf.codec.paper.format.network import piece_length
+from neaf.codec.runtime.device import one_thread
 from neaf.codec.runtime.threads import map_ahead
-from neaf.models.field import AmplitudeField
+from neaf.models.field import CoordinateNetwork
 
 _REVIEW_STEPS = 25  # steps between looks at the loss: enough to average out the sampling
 _DIVERGED = 4.0  # times the best loss so far; a fit recovers sooner from a lesser spike by itself
 _FOCUS_SAMPLES = 128  # the error is tracked in blocks of this length
+_FOCUS_FLOOR = 0.02  # of the mean error, so that a well-fitted block is still sampled
+_MOST_GRADIENT = 1e15  # its square still fits in float32
 _THREAD_PRODUCTS = 1 << 26  # a piece with fewer multiplications does not repay a thread
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
-class Examples:
+class TrainingSet:
     times: Tensor  # (samples,), float64
     targets: Tensor  # (segments, channels, samples)
     weights: Tensor  # likewise: how much the loss at each counts
@@ -63,23 +66,20 @@ class _Sampler:
     def review(self) -> None:
         if self.focus:
             blocks = functional.avg_pool1d(self.errors[None], _FOCUS_SAMPLES, ceil_mode=True)[0]
-            need = (blocks + 0.02 * blocks.mean() + 1e-30).double() ** self.focus
-            self._set_density(need.repeat_interleave(_FOCUS_SAMPLES)[: self.count])
+            density = (blocks + _FOCUS_FLOOR * blocks.mean() + 1e-30).double() ** self.focus
+            self._set_density(density.repeat_interleave(_FOCUS_SAMPLES)[: self.count])
 
 
 class Training:
-    """A fit in progress. `load` bounds the activations in a piece and changes nothing else.
-
-    On a CPU, run it under `one_thread`: a large network's pieces then get a core each.
-    """
+    """A fit in progress. `max_activations` bounds a piece's memory and changes nothing else."""
 
     def __init__(
         self,
-        network: AmplitudeField,
-        examples: Examples,
+        network: CoordinateNetwork,
+        examples: TrainingSet,
         recipe: Recipe,
         generator: torch.Generator,
-        load: int,
+        max_activations: int,
     ) -> None:
         self.network, self.examples, self.recipe = network, examples, recipe
         self.step = 0
@@ -89,32 +89,43 @@ class Training:
         self.sampler = _Sampler(examples.times, recipe, generator)
         # Pieces are even, and the same for any number of cores, so the result is too.
         batch = self.sampler.batch
-        count = -(-batch // piece_length(network, load))
+        count = -(-batch // piece_length(network, max_activations))
         self.pieces = [slice(i * batch // count, (i + 1) * batch // count) for i in range(count)]
         products = sum(p.numel() for p in self.parameters) * batch // count
         self.in_threads = examples.times.is_cpu and count > 1 and products >= _THREAD_PRODUCTS
-        self.caution = examples.targets.new_ones(len(examples.targets), 1, 1)
-        self.loss = torch.full_like(self.caution, math.inf)  # each segment's, at the last review
+        self.rate_scale = examples.targets.new_ones(len(examples.targets), 1, 1)
+        self.loss = torch.full_like(self.rate_scale, math.inf)  # by segment, at the last review
+        self.loss_sum = torch.zeros_like(self.rate_scale)  # since then
         self.best_loss = self.loss.clone()
         self.best = [p.detach().clone() for p in self.parameters]
 
-    def run(self, tick: Callable[[], None] = lambda: None) -> Iterator[float]:
-        """Fit, yielding the share done after every step. `tick` is called within steps."""
-        total = torch.zeros_like(self.caution)
-        for step in range(1, self.recipe.steps + 1):
+    # On one thread, a large network's pieces get a core each.
+    @one_thread()
+    def run(
+        self,
+        until: int | None = None,
+        after_step: Callable[[float], None] = lambda share: None,
+        tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Fit on to step `until`, or to the recipe's last.
+
+        `after_step` takes the share of the recipe that is done. `tick` is called within steps.
+        """
+        while self.step < (self.recipe.steps if until is None else until):
             loss, gradients = self._gradients(tick)
-            self.step = step
-            total += loss
-            self._update(gradients, self.recipe.rate_at(step))
-            if step % _REVIEW_STEPS == 0:
-                self.loss, total = total / _REVIEW_STEPS, torch.zeros_like(total)
+            self.step += 1
+            self.loss_sum += loss
+            self._update(gradients, self.recipe.rate_at(self.step))
+            if self.step % _REVIEW_STEPS == 0:
+                self.loss = self.loss_sum / _REVIEW_STEPS
+                self.loss_sum.zero_()
                 self.sampler.review()
                 if self.recipe.back_off and not self.constraint:
                     self._back_off()
-            yield step / self.recipe.steps
+            after_step(self.step / self.recipe.steps)
 
     def _gradients(self, tick: Callable[[], None]) -> tuple[Tensor, list[Tensor]]:
-        examples, total = self.examples, torch.zeros_like(self.caution)
+        examples, total = self.examples, torch.zeros_like(self.rate_scale)
         gradients = [torch.zeros_like(p) for p in self.parameters]
         indices, counts = self.sampler.draw()
 
@@ -138,9 +149,9 @@ class Training:
 
     @torch.no_grad()
     def _update(self, gradients: list[Tensor], rate: float) -> None:
-        pace = -rate * self.caution
+        pace = -rate * self.rate_scale
         for index, gradient in enumerate(gradients):
-            gradient = gradient.nan_to_num_(0, 0, 0).clamp_(-1e15, 1e15)
+            gradient = gradient.nan_to_num_(0, 0, 0).clamp_(-_MOST_GRADIENT, _MOST_GRADIENT)
             if self.constraint:
                 gradient = self.constraint.gradient(index, gradient)
             change = self.optimisers[index].direction(gradient).mul_(pace)
@@ -157,7 +168,7 @@ class Training:
         improved = self.loss < self.best_loss
         diverged = ~(self.loss <= _DIVERGED * self.best_loss)
         self.best_loss = torch.where(improved, self.loss, self.best_loss)
-        self.caution = torch.where(diverged, self.caution / 2, self.caution)
+        self.rate_scale = torch.where(diverged, self.rate_scale / 2, self.rate_scale)
         for parameter, best, soap in zip(self.parameters, self.best, self.optimisers, strict=True):
             best.copy_(torch.where(improved, parameter, best))
             parameter.copy_(torch.where(diverged, best, parameter))

@@ -10,10 +10,11 @@ import torch
 
 from neaf.bench import distortion, gpu
 from neaf.bench.paper import command, experiment
-from neaf.bench.paper.cells import TITLES, Cell, Clip, cells_of
+from neaf.bench.paper.cells import TITLES, Cell, MonoClip, cells_of
 from neaf.bench.paper.experiment import BUDGETS, conduct, design
 from neaf.codec import AudioError, DeviceError, OptionError
-from neaf.codec.paper import recipes
+from neaf.codec.paper.encoder import recipes
+from neaf.codec.paper.encoder.initialisation import initialise
 from tests.signals import music, tone
 
 RATE = 8000
@@ -55,7 +56,7 @@ def test_pesq_falls_with_noise_and_is_absent_for_silence():
 
 @pytest.mark.parametrize("table", TITLES)
 def test_every_table_has_cells_for_any_clip_at_both_budgets(table):
-    clip = Clip("anything", music(1, 32_000)[:, 0], 32_000)
+    clip = MonoClip("anything", music(1, 32_000)[:, 0], 32_000)
     cells = list(cells_of(table, [clip]))
     assert len(cells) >= 2
     assert not any(cell.published for cell in cells)
@@ -91,7 +92,7 @@ def test_a_run_writes_its_files_and_resumes(folder, tmp_path, monkeypatch):
 
 
 def test_a_clip_named_as_the_papers_gets_their_figures_and_displaces_the_others():
-    clips = [Clip(name, tone(0.1), 48_000) for name in ("other", "gt_Bach")]
+    clips = [MonoClip(name, tone(0.1), 48_000) for name in ("other", "gt_Bach")]
     cells = list(cells_of("11", clips))
     assert {cell.clip.name for cell in cells} == {"gt_Bach"}
     assert [cell.published["snr"] for cell in cells] == [0, 15.62, 22.29, 33.14]
@@ -99,7 +100,7 @@ def test_a_clip_named_as_the_papers_gets_their_figures_and_displaces_the_others(
 
 def test_super_resolution_fits_at_the_low_rate_and_scores_at_the_clips():
     low, high = tone(0.1, hz=60), tone(0.1, hz=12_000, level=0.05)
-    clip = Clip("mix", low + high, 48_000)
+    clip = MonoClip("mix", low + high, 48_000)
     cell = Cell("super-resolution", "neff-sine", "width=8,depth=2,frequencies=4", clip, {})
     scores, fitted = conduct(design(cell, BUDGETS["reduced"], 200), "cpu", lambda share: None)
     assert scores["snr"] < 20.1 < distortion.snr_db(low, fitted)
@@ -135,13 +136,12 @@ def test_a_folder_without_audio_is_refused(tmp_path):
 def test_the_gpu_check_passes_a_device_that_agrees_and_names_what_does_not(monkeypatch, capsys):
     monkeypatch.setattr(gpu, "_FRAMES", 256)
     monkeypatch.setattr(gpu, "_RATE_HZ", 4000)
-    train, scales = gpu._train, iter([1, 1, 1, 1.1])
+    seeds = iter([0, 0, 0, 1])  # the last network starts elsewhere on the second device
 
-    def faulty_at_last(*arguments):
-        seconds, gradient = train(*arguments)
-        return seconds, gradient * next(scales)
+    def faulty_at_last(network, shape, gains, generator):
+        initialise(network, shape, gains, generator.manual_seed(next(seeds)))
 
-    monkeypatch.setattr(gpu, "_train", faulty_at_last)
+    monkeypatch.setattr(gpu, "initialise", faulty_at_last)
     with pytest.raises(DeviceError, match=r"disagree on 1 steps of the full fourier-kan$"):
         gpu.run("cpu", seconds=0.1, steps=1)
     assert capsys.readouterr().out.count("| yes |") == 4

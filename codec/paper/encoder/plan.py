@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 
 from neaf.codec.audio.recording import Source
 from neaf.codec.model import Task
-from neaf.codec.paper.layout import MAX_HOP, Layout, most_chunk_segments
-from neaf.codec.paper.needs import Needs, measure_needs
-from neaf.codec.paper.network import draw_cycles
-from neaf.codec.paper.recipes import Recipe, from_spectrum, tuned
+from neaf.codec.paper.encoder.allocation import Allocation, allocate_bits
+from neaf.codec.paper.encoder.initialisation import draw_cycles
+from neaf.codec.paper.encoder.recipes import Recipe, from_spectrum, tuned
+from neaf.codec.paper.format.segmentation import MAX_HOP, Segmentation, most_chunk_segments
 from neaf.spec.architecture import Architecture, Harmonics
 from neaf.spec.errors import OptionError
 from neaf.spec.options import EncodeOptions
 
-_CHUNK_FRAMES = 1 << 17
+CHUNK_FRAMES = 1 << 17
 _LEAST_HOP, _MOST_HOP = 32, 1 << 14  # of the networks that the codec sizes itself
 # Seconds to a segment, and hops to an overlap. Longer segments resolve partials better, smear
 # attacks more, and make `neff-sine` wider and so slower.
@@ -29,6 +29,10 @@ _SNR_UNITS = 2  # sinusoids need about this many times an ideal coder's bits
 _RETRY_GROWTH = 3  # each further attempt has this many times the weights for a second of audio
 _NEFF_MARGIN = 4  # octaves by which NeFF stays below the sample rate, unless told otherwise
 _SINE_FREQUENCIES = 2
+_LATER_HARMONICS = 5, 3  # of a Fourier-KAN's hidden and last layers, as in the paper
+_BATCHES_PER_EPOCH, _LEAST_BATCH, _MOST_BATCH = 8, 64, 2048  # smaller is quicker, but noisier
+_SNR_DB_PER_KBIT = 20_000  # a first guess at the bitrate: 20 dB for each bit to a sample
+_DRAFT_BITS_PER_KBIT = 1500  # a first guess: the busiest segment has 1.5 times the average
 _EPOCHS = {"fast": 4, "normal": 16, "best": 80}
 _LEAST_STEPS = {"fast": 200, "normal": 600, "best": 3000}
 _SPECTRUM_STEPS = {"fast": 10, "normal": 40, "best": 200}
@@ -37,48 +41,55 @@ _FULL_STEPS_WIDTH = 256  # a wider `neff-sine` takes fewer steps, to keep its ti
 
 @dataclass(frozen=True)
 class Plan:
-    layout: Layout
+    segmentation: Segmentation
     recipe: Recipe
     from_spectrum: bool
     listening: bool
 
 
-def make_plan(task: Task, attempt: int, progress: Callable[[float], None]) -> tuple[Plan, Needs]:
+def make_plan(
+    task: Task, attempt: int, progress: Callable[[float], None]
+) -> tuple[Plan, Allocation]:
     """Later attempts are for a fit that missed: they give each second of audio more weights."""
     source, options = task.recording.source, task.options
-    layout = draft_layout(source, options, attempt)
-    bits = None if task.room is None else 8 * task.room(layout.chunk_count)
-    needs = measure_needs(
-        task.recording, layout, options.for_listening, bits, options.snr, progress
+    segmentation = draft_segmentation(source, options, attempt)
+    bits = None if task.room is None else 8 * task.room(segmentation.chunk_count)
+    allocation = allocate_bits(
+        task.recording, segmentation, options.for_listening, bits, options.snr, progress
     )
     if options.architecture is None:
-        if layout.periodic:
-            top = min(max(needs.top_bin, 1) * _RETRY_GROWTH**attempt, max(layout.span // 2, 1))
-            shape = replace(layout.architecture, harmonics=Harmonics(top, 5, 3))
+        if segmentation.periodic:
+            highest = min(
+                max(allocation.bandwidth, 1) * _RETRY_GROWTH**attempt,
+                max(segmentation.span // 2, 1),
+            )
+            shape = replace(
+                segmentation.architecture, harmonics=Harmonics(highest, *_LATER_HARMONICS)
+            )
         else:
-            sounding = max(1, layout.segment_count * (needs.bits > 0).mean())
-            busiest = min(needs.busiest, _BUSIEST * needs.bits.sum() / sounding)
+            sounding = max(1, segmentation.segment_count * (allocation.bits > 0).mean())
+            busiest = min(allocation.busiest, _BUSIEST * allocation.bits.sum() / sounding)
             busiest *= (_SNR_UNITS if bits is None else 1) * _RETRY_GROWTH**attempt
-            shape = replace(layout.architecture, width=_units(busiest, layout))
-        layout = replace(layout, architecture=shape)
-    return plan_of(layout, options), needs
+            shape = replace(segmentation.architecture, width=_units(busiest, segmentation))
+        segmentation = replace(segmentation, architecture=shape)
+    return plan_of(segmentation, options), allocation
 
 
-def plan_of(layout: Layout, options: EncodeOptions) -> Plan:
-    shape, effort = layout.architecture, options.effort
+def plan_of(segmentation: Segmentation, options: EncodeOptions) -> Plan:
+    shape, effort = segmentation.architecture, options.effort
     if options.architecture is None:
         steps = round(_SPECTRUM_STEPS[effort] * min(1, _FULL_STEPS_WIDTH / shape.width))
-        recipe = from_spectrum(shape, max(steps, _SPECTRUM_STEPS["fast"]), layout.span)
+        recipe = from_spectrum(shape, max(steps, _SPECTRUM_STEPS["fast"]), segmentation.span)
     else:
-        batch = min(max(layout.span // 8, 64), 2048)
-        steps = max(_LEAST_STEPS[effort], _EPOCHS[effort] * layout.span // batch)
-        recipe = tuned(shape, steps, batch, layout.span)
-    return Plan(layout, recipe, options.architecture is None, options.for_listening)
+        batch = min(max(segmentation.span // _BATCHES_PER_EPOCH, _LEAST_BATCH), _MOST_BATCH)
+        steps = max(_LEAST_STEPS[effort], _EPOCHS[effort] * segmentation.span // batch)
+        recipe = tuned(shape, steps, batch, segmentation.span)
+    return Plan(segmentation, recipe, options.architecture is None, options.for_listening)
 
 
-def draft_layout(source: Source, options: EncodeOptions, attempt: int = 0) -> Layout:
-    """The layout, as far as it is known without reading the audio."""
-    kbps = options.bitrate or (options.snr or 0) * source.channels * source.rate / 20_000
+def draft_segmentation(source: Source, options: EncodeOptions, attempt: int = 0) -> Segmentation:
+    """The segmentation, as far as it is known without reading the audio."""
+    kbps = options.bitrate or (options.snr or 0) * source.channels * source.rate / _SNR_DB_PER_KBIT
     if options.architecture is not None:
         shape = Architecture.parse(options.model, options.architecture)
         shape.check_size(source.channels)
@@ -86,24 +97,24 @@ def draft_layout(source: Source, options: EncodeOptions, attempt: int = 0) -> La
         octaves = max(hop.bit_length() - _NEFF_MARGIN, 1)
         if shape.encoding == "neff" and not shape.frequencies and octaves < shape.frequency_count:
             shape = replace(shape, frequencies=octaves)
-        return _lay_out(
-            source, shape, hop, min(hop // _RANDOM_OVERLAP, _MOST_RANDOM_OVERLAP), False
+        return _segment(
+            source, shape, hop, min(hop // _RANDOM_OVERLAP, _MOST_RANDOM_OVERLAP), periodic=False
         )
     seconds, hops_to_overlap = _SEGMENTS[options.model]
     hop = _even_hop(source, min(max(seconds * source.rate, _LEAST_HOP), _MOST_HOP))
     shape, overlap = Architecture.published(options.model), hop // hops_to_overlap
     if options.model == "fourier-kan":
-        pyramid = Harmonics(max((hop + overlap) // 2, 1), 5, 3)
+        pyramid = Harmonics(max((hop + overlap) // 2, 1), *_LATER_HARMONICS)
         shape = replace(shape, width=source.channels, depth=2, harmonics=pyramid)
-        return _lay_out(source, shape, hop, overlap, True)
+        return _segment(source, shape, hop, overlap, periodic=True)
     shape = replace(shape, width=_MOST_UNITS, depth=1, frequencies=_SINE_FREQUENCIES, omega=1.0)
-    layout = _lay_out(source, shape, hop, overlap, False)
-    width = _units(1500 * kbps * hop / source.rate, layout)
-    return replace(layout, architecture=replace(shape, width=width))
+    segmentation = _segment(source, shape, hop, overlap, periodic=False)
+    width = _units(_DRAFT_BITS_PER_KBIT * kbps * hop / source.rate, segmentation)
+    return replace(segmentation, architecture=replace(shape, width=width))
 
 
-def _units(bits: float, layout: Layout) -> int:
-    most = min(2 * layout.span * layout.source.channels, _MOST_UNITS)
+def _units(bits: float, segmentation: Segmentation) -> int:
+    most = min(2 * segmentation.span * segmentation.source.channels, _MOST_UNITS)
     return min(max(math.ceil(bits / _BITS_PER_UNIT), _LEAST_UNITS), most)
 
 
@@ -127,8 +138,12 @@ def _even_hop(source: Source, frames: float) -> int:
     return -(-source.frames // max(1, round(source.frames / frames)))
 
 
-def _lay_out(source: Source, shape: Architecture, hop: int, overlap: int, periodic: bool) -> Layout:
+def _segment(
+    source: Source, shape: Architecture, hop: int, overlap: int, *, periodic: bool
+) -> Segmentation:
     count = -(-source.frames // hop)
-    most = max(1, min(_CHUNK_FRAMES // hop, most_chunk_segments(shape, source.channels)))
+    most = max(1, min(CHUNK_FRAMES // hop, most_chunk_segments(shape, source.channels)))
     even = -(-count // -(-count // most))
-    return Layout(source, shape, draw_cycles(shape), hop, overlap * (count > 1), periodic, even)
+    return Segmentation(
+        source, shape, draw_cycles(shape), hop, overlap * (count > 1), periodic, even
+    )

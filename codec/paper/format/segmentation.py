@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neaf.codec.audio.recording import Source
-from neaf.codec.paper.network import Cycles, build
-from neaf.models.field import AmplitudeField
+from neaf.codec.paper.format.network import Cycles, build
+from neaf.models.field import CoordinateNetwork
 from neaf.spec.architecture import Architecture
 from neaf.spec.errors import BitstreamError, OptionError
 
@@ -25,11 +25,11 @@ MAX_CHUNK_WEIGHTS = 1 << 22
 _HEAD = struct.Struct("<IHBH")  # hop, overlap, periodic, length of the architecture's text
 _SHAPE_COLUMNS = {"incode-sine": 4, "gabor-wavelet": 2}
 
-Floats = NDArray[np.float64]
+Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Layout:
+class Segmentation:
     source: Source
     architecture: Architecture
     cycles: Cycles
@@ -65,17 +65,17 @@ class Layout:
                 shapes.append((1, columns))
         return np.array(shapes[:-1] if columns else shapes, np.int64)
 
-    def network(self, segments: int) -> AmplitudeField:
+    def network(self, segments: int) -> CoordinateNetwork:
         return build(self.architecture, self.cycles, segments, self.source.channels)
 
-    def times(self, offsets: Floats) -> Floats:
+    def times(self, offsets: Doubles) -> Doubles:
         """The network's input, at these many frames into a segment."""
         return (2 * offsets / self.span - 1) * (math.pi if self.periodic else 1)
 
-    def fades(self, segments: range, offsets: Floats) -> Floats:
+    def fades(self, segments: range, offsets: Doubles) -> Doubles:
         """Each segment's share of the audio at these offsets, as (segments, offsets)."""
         index = np.array(segments)[:, None]
-        fades: Floats = (index * self.hop + offsets < self.source.frames).astype(np.float64)
+        fades: Doubles = (index * self.hop + offsets < self.source.frames).astype(np.float64)
         if self.overlap:
             rise, fall = (
                 np.sin(np.pi / 2 * np.clip(distance / self.overlap, 0, 1)) ** 2
@@ -86,7 +86,7 @@ class Layout:
             )
         return fades
 
-    def windows(self, segments: range, offsets: Floats) -> Floats:
+    def windows(self, segments: range, offsets: Doubles) -> Doubles:
         """What the networks' outputs are multiplied by."""
         fades = self.fades(segments, offsets)
         return np.sqrt(fades) if self.periodic else fades

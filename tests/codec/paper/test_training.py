@@ -1,20 +1,23 @@
 """The one fitting loop, its optimiser and its recipes."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 
 from neaf.codec import EncodeOptions
 from neaf.codec.audio.arrays import array_recording
-from neaf.codec.paper import recipes
-from neaf.codec.paper.batch import Batch
-from neaf.codec.paper.compress import Budget, Compressor
-from neaf.codec.paper.network import build, draw_cycles, initialise
-from neaf.codec.paper.plan import draft_layout, plan_of
-from neaf.codec.paper.soap import Soap
-from neaf.codec.paper.training import Examples, Training
-from neaf.codec.runtime.device import one_thread
+from neaf.codec.paper.encoder import recipes
+from neaf.codec.paper.encoder.batch import SegmentBatch
+from neaf.codec.paper.encoder.compress import BatchTarget, Compressor
+from neaf.codec.paper.encoder.initialisation import draw_cycles, initialise
+from neaf.codec.paper.encoder.plan import draft_segmentation, plan_of
+from neaf.codec.paper.encoder.rounding import Rounding
+from neaf.codec.paper.encoder.soap import Soap
+from neaf.codec.paper.encoder.training import Training, TrainingSet
+from neaf.codec.paper.format.network import build
+from neaf.codec.runtime.adam import Adam
 from neaf.spec.architecture import Architecture
 from tests.signals import music, snr_db
 
@@ -22,18 +25,18 @@ FRAMES = 1024
 SMALL = Architecture.parse("neff-sine", "width=16,depth=2,frequencies=7")
 
 
-def training(shape, recipe, segments=1, device="cpu", load=1 << 20):
+def training(shape, recipe, segments=1, device="cpu", max_activations=1 << 20):
     generator = torch.Generator().manual_seed(0)
     network = build(shape, draw_cycles(shape), segments, 1)
     initialise(network, shape, recipe.gains, generator)
     audio = torch.tensor(music(1)[: segments * FRAMES], device=device).view(segments, 1, FRAMES)
     times = torch.linspace(-1, 1, FRAMES, dtype=torch.float64, device=device)
-    examples = Examples(times, audio, torch.ones_like(audio))
-    return Training(network.to(device), examples, recipe, generator, load)
+    examples = TrainingSet(times, audio, torch.ones_like(audio))
+    return Training(network.to(device), examples, recipe, generator, max_activations)
 
 
 def snrs(fit):
-    list(fit.run())
+    fit.run()
     outputs = fit.network(fit.examples.times).detach().cpu()
     return [
         snr_db(x.numpy(), y.numpy())
@@ -41,12 +44,13 @@ def snrs(fit):
     ]
 
 
-def test_without_rotation_soap_is_torchs_adam():
+@pytest.mark.parametrize("optimiser", [Adam, partial(Soap, rotate=False)])
+def test_adam_and_soap_without_rotation_are_torchs_adam(optimiser):
     gradients = torch.randn(30, 2, 3, 4, generator=torch.Generator().manual_seed(0))
     ours, theirs = torch.zeros(2, 3, 4), torch.zeros(2, 3, 4)
-    soap, adam = Soap(ours, (0.9, 0.999), rotate=False), torch.optim.Adam([theirs], 0.1, eps=1e-15)
+    state, adam = optimiser(ours, (0.9, 0.999)), torch.optim.Adam([theirs], 0.1, eps=1e-15)
     for gradient in gradients:
-        ours -= 0.1 * soap.direction(gradient)
+        ours -= 0.1 * state.direction(gradient)
         theirs.grad = gradient
         adam.step()
     torch.testing.assert_close(ours, theirs)
@@ -75,37 +79,48 @@ def test_the_papers_rate_falls_along_a_cosine_to_a_hundredth():
 @pytest.mark.parametrize("damage", [float("nan"), 100.0])
 def test_a_segment_that_diverges_recovers_and_leaves_the_others_alone(damage):
     fit = training(SMALL, recipes.tuned(SMALL, 250, 256, FRAMES), segments=2)
-    for _ in fit.run():
-        if fit.step == 110:
-            for parameter in fit.parameters:
-                parameter.data[0] *= damage
-    assert fit.caution[0] < 1 == fit.caution[1]
+    fit.run(until=110)
+    for parameter in fit.parameters:
+        parameter.data[0] *= damage
+    fit.run()
+    assert fit.rate_scale[0] < 1 == fit.rate_scale[1]
     outputs = fit.network(fit.examples.times).detach()
     assert snr_db(fit.examples.targets[0].numpy(), outputs[0].numpy()) > 15
 
 
-def test_a_passing_spike_does_not_slow_the_fit():
-    fit = training(SMALL, recipes.tuned(SMALL, 250, 256, FRAMES))
-    for loss in 1.0, 3.0:
-        fit.loss = torch.full_like(fit.loss, loss)
-        fit._back_off()
-    assert fit.caution == 1
+@pytest.mark.parametrize(("rise", "rate_scale"), [(3, 1), (10, 0.5)])
+def test_only_a_large_rise_of_the_loss_slows_the_fit(rise, rate_scale):
+    fit = training(SMALL, replace(recipes.tuned(SMALL, 50, FRAMES, FRAMES), learning_rate=0))
+    fit.run(until=25)
+    fit.examples.weights.mul_(rise)
+    fit.run()
+    assert fit.rate_scale == rate_scale
 
 
-def test_a_smaller_load_only_splits_the_work():
+def test_the_loop_runs_on_one_thread_and_gives_the_others_back():
+    before, during = torch.get_num_threads(), []
+    fit = training(SMALL, recipes.published(2))
+    fit.run(after_step=lambda share: during.append(torch.get_num_threads()))
+    assert during == [1, 1]
+    assert torch.get_num_threads() == before
+
+
+def test_a_lower_activation_limit_only_splits_the_work():
     recipe = recipes.published(5)
-    whole, split = (snrs(training(SMALL, recipe, load=load)) for load in (1 << 20, 1 << 13))
+    whole, split = (
+        snrs(training(SMALL, recipe, max_activations=max_activations))
+        for max_activations in (1 << 20, 1 << 13)
+    )
     assert whole == pytest.approx(split, abs=1e-3)
 
 
-@one_thread()
 def test_a_large_network_shares_its_pieces_between_cores_and_ends_with_the_same_weights():
     shape = Architecture.published("neff-sine")
     shared, alone = (training(shape, recipes.tuned(shape, 27, 768, FRAMES)) for _ in range(2))
     assert shared.in_threads
     alone.in_threads = False
     for fit in shared, alone:
-        list(fit.run())
+        fit.run()
     assert all(map(torch.equal, shared.parameters, alone.parameters))
 
 
@@ -123,7 +138,8 @@ def test_the_loop_stays_on_its_device_and_reads_nothing_back(model, text):
     """On the meta device, a stray CPU tensor or any reading of a value raises."""
     shape = Architecture.parse(model, f"width=4,depth=1,{text}")
     fit = training(shape, recipes.tuned(shape, 25, 256, FRAMES), segments=2, device="meta")
-    assert list(fit.run())[-1] == 1
+    fit.run()
+    assert fit.step == 25
     assert fit.loss.is_meta
 
 
@@ -138,21 +154,21 @@ def test_cuda_fits_as_well_as_the_cpu():
 @pytest.mark.parametrize("architecture", [None, "width=4,depth=1"])
 def test_the_codecs_start_and_rate_term_stay_on_their_device(model, architecture, monkeypatch):
     """Only the searches for step sizes, between runs of steps, read from the device."""
-    monkeypatch.setattr(Batch, "errors", lambda *arguments: (None, 1.0))
+    monkeypatch.setattr(SegmentBatch, "errors", lambda *arguments: (None, 1.0))
     recording = array_recording(music(0.25, 1000, channels=2), 1000, None)
     options = EncodeOptions(model, bitrate=4, effort="fast", architecture=architecture)
-    plan = plan_of(draft_layout(recording.source, options), options)
-    batch = Batch(recording, plan.layout, range(1), "meta")
-    compressor = Compressor(batch, plan, Budget(size=100), 1 << 27, lambda share: None)
-    grid = compressor.grid
-    grid.measure(compressor.generator)
-    rounding = compressor._round_at(0)
-    grid.steps, compressor.training.constraint = rounding.steps, grid
-    grid.drop_units(rounding.values)
-    grid.drop_zeros(rounding.values)
-    next(compressor.training.run())
-    grid.settle(0.1)
-    assert grid.outputs(grid.weights).is_meta
+    plan = plan_of(draft_segmentation(recording.source, options), options)
+    batch = SegmentBatch(recording, plan.segmentation, range(1), "meta")
+    compressor = Compressor(batch, plan, BatchTarget(size=100), 1 << 27, lambda share: None)
+    quantiser = compressor.quantiser
+    quantiser.measure(compressor.generator)
+    rounding = Rounding.at(quantiser, 0)
+    quantiser.step_sizes, compressor.training.constraint = rounding.step_sizes, quantiser
+    quantiser.drop_units(rounding.values)
+    quantiser.drop_zeros(rounding.values)
+    compressor.training.run(until=1)
+    quantiser.settle(0.1)
+    assert quantiser.outputs(quantiser.weights).is_meta
 
 
 def test_a_gradient_in_a_new_direction_does_not_blow_the_weights_up():

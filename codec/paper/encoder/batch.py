@@ -6,29 +6,31 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from neaf.codec.audio.recording import Recording
-from neaf.codec.paper.layout import Floats, Layout
-from neaf.codec.paper.syntax import GAINS_PER_OCTAVE
-from neaf.codec.paper.training import Examples
+from neaf.codec.paper.encoder.training import TrainingSet
+from neaf.codec.paper.format.segmentation import Doubles, Segmentation
+from neaf.codec.paper.format.syntax import GAINS_PER_OCTAVE
 
 _FAINTEST = 1e-9  # of the recording's peak: a segment below this is left silent
 
 
-def read_segments(recording: Recording, hop: int, span: int, segments: range) -> Floats:
+def read_segments(recording: Recording, hop: int, span: int, segments: range) -> Doubles:
     """(segments, channels, span), with the recording's peak at 1."""
     audio = recording.read(segments.start * hop, (segments.stop - 1) * hop + span)
     return sliding_window_view(audio.astype(np.float64) / (recording.peak or 1), span, 0)[::hop]
 
 
-class Batch:
+class SegmentBatch:
     """Energies and errors here are sums of squares, with the recording's peak at 1."""
 
-    def __init__(self, recording: Recording, layout: Layout, chunks: range, device: str) -> None:
-        self.layout, self.chunks = layout, chunks
-        segments = layout.segments_of(chunks)
-        audio = read_segments(recording, layout.hop, layout.span, segments)
-        offsets = np.arange(layout.span, dtype=np.float64)
-        windows = layout.windows(segments, offsets)[:, None]
-        targets = audio * windows if layout.periodic else audio
+    def __init__(
+        self, recording: Recording, segmentation: Segmentation, chunks: range, device: str
+    ) -> None:
+        self.segmentation, self.chunks = segmentation, chunks
+        segments = segmentation.segments_of(chunks)
+        audio = read_segments(recording, segmentation.hop, segmentation.span, segments)
+        offsets = np.arange(segmentation.span, dtype=np.float64)
+        windows = segmentation.windows(segments, offsets)[:, None]
+        targets = audio * windows if segmentation.periodic else audio
 
         peaks, unit = np.abs(targets).max(2), recording.peak or 1
         self.live = (peaks > _FAINTEST).astype(np.int64)
@@ -36,13 +38,13 @@ class Batch:
         self.gains = np.ceil(GAINS_PER_OCTAVE * np.log2(loudest)).astype(np.int64)
         scales = np.exp2(self.gains / GAINS_PER_OCTAVE)[:, None, None] / unit
 
-        def moved(array: Floats) -> Tensor:
+        def moved(array: Doubles) -> Tensor:
             return torch.tensor(array, dtype=torch.float32, device=device)
 
         self.scales = moved(scales)
         self.windows = moved(windows * self.live[..., None])
-        times = torch.tensor(layout.times(offsets), device=device)
-        self.examples = Examples(times, moved(targets / scales), self.windows.square())
+        times = torch.tensor(segmentation.times(offsets), device=device)
+        self.examples = TrainingSet(times, moved(targets / scales), self.windows.square())
         self.energy = self.errors(torch.zeros_like(self.windows))[1]
 
     def errors(self, outputs: Tensor) -> tuple[Tensor, float]:
@@ -50,10 +52,13 @@ class Batch:
         errors = ((outputs - self.examples.targets) * self.windows * self.scales).double()
         errors = errors.nan_to_num(1e30, 1e30, 1e30)
         own = errors.square().sum((1, 2))
-        heads, tails = errors[..., : self.layout.overlap], errors[..., self.layout.hop :]
+        heads, tails = (
+            errors[..., : self.segmentation.overlap],
+            errors[..., self.segmentation.hop :],
+        )
         total = own.sum() + 2 * (heads[1:] * tails[:-1]).sum()
         if self.chunks.start > 0:  # the other half of these joins is in another batch
             total += heads[0].square().sum()
-        if self.chunks.stop < self.layout.chunk_count:
+        if self.chunks.stop < self.segmentation.chunk_count:
             total += tails[-1].square().sum()
         return own, float(total)

@@ -1,0 +1,143 @@
+"""Fitting one batch of segments to a target of bytes or of error."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from neaf.codec.paper.encoder import spectrum
+from neaf.codec.paper.encoder.batch import SegmentBatch
+from neaf.codec.paper.encoder.initialisation import initialise
+from neaf.codec.paper.encoder.plan import Plan
+from neaf.codec.paper.encoder.quantiser import Quantiser
+from neaf.codec.paper.encoder.rounding import Rounding
+from neaf.codec.paper.encoder.training import Training
+from neaf.codec.paper.format.syntax import SCALE_FACTORS_PER_OCTAVE
+
+Candidate = TypeVar("Candidate")
+
+AUDIBLE = 0.98  # a fit that leaves more than this share of the energy as error is no fit
+_SCALE_FACTORS = range(-24 * SCALE_FACTORS_PER_OCTAVE, 20 * SCALE_FACTORS_PER_OCTAVE)
+_DEAD_ZONES = [0.0] + [0.5 * 1.01**power for power in range(254)]
+_ROUNDING_LOSS = 1.05  # the error that rounding may add with no target, or one too low to meet
+_START_SHARE = 0.2  # of a batch's time, for a start from the spectrum
+# Shares of the fit at which step sizes are chosen anew. After the last, the weights settle.
+_SPECTRUM_REVIEWS = 0.0, 0.4, 0.8
+_RANDOM_REVIEWS = 0.25, 0.4, 0.55, 0.7, 0.85
+
+
+@dataclass(frozen=True)
+class BatchTarget:
+    size: int | None = None  # bytes
+    error: float | None = None
+    must_sound: bool = False  # if `size` only buys silence, exceed it
+
+
+class Compressor:
+    def __init__(
+        self,
+        batch: SegmentBatch,
+        plan: Plan,
+        target: BatchTarget,
+        max_activations: int,
+        progress: Callable[[float], None],
+    ) -> None:
+        self.batch, self.plan, self.target = batch, plan, target
+        self.progress, self.share = progress, 0.0
+        self.generator = torch.Generator().manual_seed(batch.chunks.start)
+        self.network = plan.segmentation.network(len(batch.live))
+        if not plan.from_spectrum:
+            architecture, gains = plan.segmentation.architecture, plan.recipe.gains
+            initialise(self.network, architecture, gains, self.generator)
+        self.network.to(batch.scales.device)
+        self.quantiser = Quantiser(
+            self.network,
+            batch,
+            self._start(),
+            in_steps=plan.from_spectrum,
+            max_activations=max_activations,
+            tick=self._report,
+        )
+        self.training = Training(
+            self.network, batch.examples, plan.recipe, self.generator, max_activations
+        )
+
+    def run(self) -> Rounding:
+        """The best of the roundings met on the way, so that a late divergence loses little."""
+        return min(self._roundings(), key=self._rank)
+
+    def _start(self) -> spectrum.Tolerance:
+        if not self.plan.from_spectrum:
+            return spectrum.loudness_tolerance(self.batch, self.plan.listening)
+        if self.plan.segmentation.periodic:
+            return spectrum.start_series(self.network, self.batch, self.plan.listening)
+        return spectrum.start_sinusoids(
+            self.network, self.batch, self.plan.listening, lambda s: self._report(s * _START_SHARE)
+        )
+
+    def _report(self, share: float = 0) -> None:
+        self.share = max(self.share, share)
+        self.progress(self.share)
+
+    def _roundings(self) -> Iterator[Rounding]:
+        quantiser, total, begun = self.quantiser, self.plan.recipe.steps, self.share
+
+        def report(share: float) -> None:
+            self._report(begun + (1 - begun) * share)
+
+        def settle(share: float) -> None:
+            report(share)
+            quantiser.settle(0.5 / (1 + total - self.training.step))
+
+        limited = (self.target.size, self.target.error) != (None, None)
+        reviews = _SPECTRUM_REVIEWS if self.plan.from_spectrum else _RANDOM_REVIEWS
+        for share in reviews if limited else [1.0]:
+            self.training.run(round(share * total), report, self._report)
+            quantiser.measure(self.generator)
+            rounding = self._search(_SCALE_FACTORS, partial(Rounding.at, quantiser))
+            yield rounding
+            quantiser.drop_units(rounding.values)
+            quantiser.step_sizes, self.training.constraint = rounding.step_sizes, quantiser
+        if not limited:
+            return
+        quantiser.drop_zeros(rounding.values)
+        sizes = [weight.clone() for weight in quantiser.weights]
+        self.training.run(total, settle, self._report)
+
+        def trim(dead_zone: float) -> Rounding:
+            values = quantiser.round(quantiser.step_sizes, dead_zone, sizes)
+            return Rounding(
+                quantiser, rounding.scale_factor, rounding.exponents, quantiser.step_sizes, values
+            )
+
+        yield self._search(_DEAD_ZONES, trim)
+
+    def _search(
+        self, settings: Sequence[Candidate], make: Callable[[Candidate], Rounding]
+    ) -> Rounding:
+        """Of `settings`, which run from fine to coarse, the one that just meets the target."""
+        size, allowed = self.target.size, self.target.error or 0.0
+        if size is not None:
+            index = bisect_left(settings, True, key=lambda setting: make(setting).size <= size)
+            rounding = make(settings[min(index, len(settings) - 1)])
+            if not self._wrongly_silent(rounding):
+                return rounding
+            allowed = AUDIBLE * self.batch.energy
+        elif (
+            unrounded := self.batch.errors(self.quantiser.outputs(self.quantiser.weights))[1]
+        ) > allowed:
+            allowed = _ROUNDING_LOSS * unrounded
+        index = bisect_left(settings, True, key=lambda setting: not make(setting).error <= allowed)
+        return make(settings[max(index - 1, 0)])
+
+    def _wrongly_silent(self, rounding: Rounding) -> bool:
+        return self.target.must_sound and not rounding.error <= AUDIBLE * self.batch.energy
+
+    def _rank(self, rounding: Rounding) -> tuple[float, ...]:
+        if self.target.size is None:
+            return max(rounding.error, self.target.error or 0), rounding.size
+        excess = max(rounding.size, self.target.size)
+        return self._wrongly_silent(rounding), excess, rounding.weighted_error
