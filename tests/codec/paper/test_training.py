@@ -97,12 +97,13 @@ def test_only_a_large_rise_of_the_loss_slows_the_fit(rise, rate_scale):
     assert fit.rate_scale == rate_scale
 
 
-def test_the_loop_runs_on_one_thread_and_gives_the_others_back():
-    before, during = torch.get_num_threads(), []
-    fit = training(SMALL, recipes.published(2))
+def test_the_loop_runs_on_one_thread_and_gives_the_others_back(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    fit, during = training(SMALL, recipes.published(2)), []
     fit.run(after_step=lambda share: during.append(torch.get_num_threads()))
     assert during == [1, 1]
-    assert torch.get_num_threads() == before
+    assert torch.get_num_threads() == 2
 
 
 def test_a_lower_activation_limit_only_splits_the_work():
