@@ -82,7 +82,7 @@ class Process:
         return wait_for(found, pattern, _START_S)
 
 
-class Worker(Process):
+class StandaloneWorker(Process):
     def __init__(self, folder: Path, env: Mapping[str, str] | None = None) -> None:
         super().__init__("worker", folder, env)
 

@@ -19,7 +19,7 @@ import psutil
 import soundfile
 import typer
 
-from neaf.bench.launch import Server, Worker, wait_for
+from neaf.bench.launch import Server, StandaloneWorker, wait_for
 from neaf.bench.melody import melody
 from neaf.bench.streaming import RATE_HZ, seconds_of
 from neaf.client import Client, Job
@@ -49,8 +49,8 @@ class Rig:
             server.wait_until_ready()
             yield server
 
-    def one_core_worker(self, number: int) -> Worker:
-        worker = Worker(self.folder, self.env)
+    def one_core_worker(self, number: int) -> StandaloneWorker:
+        worker = StandaloneWorker(self.folder, self.env)
         _pin(worker, number)
         return worker
 
@@ -244,7 +244,7 @@ def _shows(sdk: Client, job: Job, state: str, field: str = "id") -> bool:
     return now.state == state and bool(getattr(now, field))
 
 
-def _pin(worker: Worker, number: int) -> None:
+def _pin(worker: StandaloneWorker, number: int) -> None:
     """In time, as torch and numba count their cores long after Python has started."""
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(worker.popen.pid, {cores[number % len(cores)]})

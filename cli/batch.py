@@ -12,22 +12,22 @@ from neaf.spec.errors import OptionError
 from neaf.spec.report import Encoded
 
 
-class Batch:
-    def __init__(self, jobs: dict[Path, Path], progress: Progress, *, force: bool) -> None:
-        self._jobs, self._progress, self._force = jobs, progress, force
+class FileBatch:
+    def __init__(self, targets: dict[Path, Path], progress: Progress, *, force: bool) -> None:
+        self._targets, self._progress, self._force = targets, progress, force
         self._files_done = 0.0
-        self.waiting = iter(jobs)
+        self.waiting = iter(targets)
         self.failures = 0
 
     @contextmanager
-    def attempt(self, origin: Path) -> Iterator[Progress]:
+    def track(self, origin: Path) -> Iterator[Progress]:
         """One file's part of the progress. Its failure is named, and the rest carry on."""
         shown = 0.0
 
         def progress(share: float) -> None:
             nonlocal shown
             self._files_done, shown = self._files_done + share - shown, share
-            self._progress(self._files_done / len(self._jobs))
+            self._progress(self._files_done / len(self._targets))
 
         try:
             yield progress
@@ -39,7 +39,7 @@ class Batch:
     @contextmanager
     def output(self, origin: Path) -> Iterator[Callable[[Encoded], None]]:
         """Yields a function to hand the bitstream to, then saves it and says the closing line."""
-        target, started = self._jobs[origin], time.perf_counter()
+        target, started = self._targets[origin], time.perf_counter()
         results: list[Encoded] = []
         with open_output(target, origin, force=self._force) as file:
             yield results.append
@@ -84,16 +84,16 @@ def _mirror(inputs: list[Path], folder: Path | None) -> dict[Path, Path]:
         raise OptionError("there are no files to encode, other than bitstreams")
     # talk.wav and talk.mp3 would share a name, so those keep their suffixes.
     uses = Counter(map(_beside, places.values()))
-    jobs = {
+    targets = {
         origin: _beside(place) if uses[_beside(place)] == 1 else Path(f"{place}{SUFFIX}")
         for origin, place in places.items()
     }
-    for target, count in Counter(jobs.values()).items():
+    for target, count in Counter(targets.values()).items():
         if count > 1:
             raise OptionError(f"{count} inputs would be saved as {target}; encode them separately")
-    for parent in {target.parent for target in jobs.values()}:
+    for parent in {target.parent for target in targets.values()}:
         parent.mkdir(parents=True, exist_ok=True)
-    return jobs
+    return targets
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -11,7 +11,7 @@ from neaf.cli.streams import (
     STANDARD,
     BitstreamPath,
     Force,
-    Server,
+    ServerUrl,
     bitstream_at,
     connect,
     open_output,
@@ -46,7 +46,7 @@ def decode(
     salvage: Annotated[
         bool, typer.Option("--salvage", help="Put silence in place of damaged chunks.")
     ] = False,
-    server: Server = None,
+    server: ServerUrl = None,
     force: Force = False,
 ) -> None:
     """Turn a bitstream into audio, at any rate and over any range."""

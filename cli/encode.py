@@ -6,13 +6,13 @@ from typing import Annotated, BinaryIO
 
 import typer
 
-from neaf.cli.batch import Batch, plan
-from neaf.cli.streams import STANDARD, Force, Server
+from neaf.cli.batch import FileBatch, plan
+from neaf.cli.streams import STANDARD, Force, ServerUrl
 from neaf.cli.terminal import announce_compiling, progress_bar, say
 from neaf.spec.errors import OptionError
 from neaf.spec.options import Effort, EncodeOptions, ModelName, Tune
 
-_REMOTE_LANES = 4  # jobs under way; more keeps more workers busy, fewer leaves room for others
+_REMOTE_JOBS = 4  # jobs under way; more keeps more workers busy, fewer leaves room for others
 
 
 def encode(
@@ -41,26 +41,28 @@ def encode(
         str | None, typer.Option(help="name=value,... for fourier-kan and neff-sine.")
     ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
-    server: Server = None,
+    server: ServerUrl = None,
     force: Force = False,
 ) -> None:
     """Fit a network to each recording and save it as a bitstream."""
     options = EncodeOptions(model, bitrate, snr, tune, effort, architecture)
     if server and device != "auto":
         raise OptionError("a server's workers choose their own device; leave --device out")
-    jobs = plan(inputs, output)
-    with progress_bar(inputs[0].name if len(jobs) == 1 else f"{len(jobs):,} files") as progress:
-        batch = Batch(jobs, progress, force=force)
+    targets = plan(inputs, output)
+    with progress_bar(
+        inputs[0].name if len(targets) == 1 else f"{len(targets):,} files"
+    ) as progress:
+        batch = FileBatch(targets, progress, force=force)
         if server:
             _encode_on(server, batch, options)
         else:
             _encode_here(batch, options, device)
-    if len(jobs) > 1:
-        say(f"{len(jobs) - batch.failures} encoded, {batch.failures} failed")
+    if len(targets) > 1:
+        say(f"{len(targets) - batch.failures} encoded, {batch.failures} failed")
     raise typer.Exit(1 if batch.failures else 0)
 
 
-def _encode_here(batch: Batch, options: EncodeOptions, device: str) -> None:
+def _encode_here(batch: FileBatch, options: EncodeOptions, device: str) -> None:
     from neaf.codec import encode_recording, open_audio, resolve_device
 
     announce_compiling()
@@ -68,29 +70,29 @@ def _encode_here(batch: Batch, options: EncodeOptions, device: str) -> None:
         resolve_device(device)  # a missing GPU is one error, and not one for each file
     for origin in batch.waiting:
         with (
-            batch.attempt(origin) as progress,
+            batch.track(origin) as progress,
             batch.output(origin) as save,
             open_audio(_audio_at(origin)) as recording,
         ):
             save(encode_recording(recording, options, device=device, progress=progress))
 
 
-def _encode_on(server: str, batch: Batch, options: EncodeOptions) -> None:
+def _encode_on(server: str, batch: FileBatch, options: EncodeOptions) -> None:
     import asyncio
 
     from neaf.client import AsyncClient
 
-    async def lane(client: AsyncClient) -> None:
+    async def encode_waiting(client: AsyncClient) -> None:
         for origin in batch.waiting:
-            with batch.attempt(origin) as progress, batch.output(origin) as save:
+            with batch.track(origin) as progress, batch.output(origin) as save:
                 save(await client.encode(_audio_at(origin), progress=progress, **options.given()))
 
-    async def run_lanes() -> None:
-        async with AsyncClient(server) as client, asyncio.TaskGroup() as lanes:
-            for _ in range(_REMOTE_LANES):
-                lanes.create_task(lane(client))
+    async def encode_all() -> None:
+        async with AsyncClient(server) as client, asyncio.TaskGroup() as tasks:
+            for _ in range(_REMOTE_JOBS):
+                tasks.create_task(encode_waiting(client))
 
-    asyncio.run(run_lanes())
+    asyncio.run(encode_all())
 
 
 def _audio_at(path: Path) -> Path | BinaryIO:

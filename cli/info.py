@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from neaf.cli.streams import BitstreamPath, Server, bitstream_at, connect
+from neaf.cli.streams import BitstreamPath, ServerUrl, bitstream_at, connect
 from neaf.cli.terminal import printable
 
 
 def info(
     origin: BitstreamPath,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    server: Server = None,
+    server: ServerUrl = None,
 ) -> None:
     """Check a bitstream and show what it holds."""
     facts: dict[str, Any]

@@ -44,9 +44,9 @@ def serve(
     """Run the HTTP API and its page, with a worker process beside them."""
     flags = dict(locals())
     from neaf.server.serve import serve
-    from neaf.server.settings import Settings
+    from neaf.server.settings import ServerSettings
 
-    serve(Settings.load(**flags))
+    serve(ServerSettings.load(**flags))
 
 
 def worker(
@@ -57,10 +57,10 @@ def worker(
 ) -> None:
     """Fit the jobs of the servers that share this database and blob store."""
     flags = dict(locals())
-    from neaf.server.settings import Settings
-    from neaf.server.worker import WorkerProcess
+    from neaf.server.settings import ServerSettings
+    from neaf.server.worker.process import WorkerProcess
 
-    WorkerProcess(Settings.load(**flags)).run()
+    WorkerProcess(ServerSettings.load(**flags)).run()
 
 
 def demo() -> None:

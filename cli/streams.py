@@ -19,7 +19,7 @@ SUFFIX = ".safetensors"
 
 BitstreamPath = Annotated[Path, typer.Argument(metavar="IN", help="A bitstream, or - for stdin.")]
 Force = Annotated[bool, typer.Option("--force", "-f", help="Overwrite existing files.")]
-Server = Annotated[
+ServerUrl = Annotated[
     str | None,
     typer.Option(metavar="URL", help="Let this server do the work; its key is $NEAF_API_KEY."),
 ]

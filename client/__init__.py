@@ -1,7 +1,20 @@
 """The SDK of the neaf service. It needs neither torch nor, unless given an array, numpy."""
 
 from neaf.client.async_client import AsyncClient
-from neaf.client.errors import (
+from neaf.client.decoded import Decoded
+from neaf.client.sync_client import Client
+from neaf.spec.errors import (
+    AudioError,
+    BitstreamError,
+    DeviceError,
+    FitError,
+    LimitError,
+    NeafError,
+    OptionError,
+    TargetError,
+)
+from neaf.spec.report import Encoded, Report
+from neaf.spec.wire.errors import (
     AuthError,
     BusyError,
     ForbiddenError,
@@ -15,19 +28,7 @@ from neaf.client.errors import (
     UnavailableError,
     WaitTimeoutError,
 )
-from neaf.client.schemas import Decoded, Gap, Job, JobPage, ServerInfo
-from neaf.client.sync_client import Client
-from neaf.spec.errors import (
-    AudioError,
-    BitstreamError,
-    DeviceError,
-    FitError,
-    LimitError,
-    NeafError,
-    OptionError,
-    TargetError,
-)
-from neaf.spec.report import Encoded, Report
+from neaf.spec.wire.schemas import Gap, Job, JobPage, ServerInfo
 
 __all__ = [
     "AsyncClient",

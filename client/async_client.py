@@ -16,20 +16,21 @@ from urllib.parse import quote
 import httpx
 
 from neaf.client.bodies import Audio, File, audio_body, file_body
-from neaf.client.errors import (
+from neaf.client.decoded import Decoded
+from neaf.client.session import Backoff, Session
+from neaf.client.transport import AsyncTransport, Transport
+from neaf.spec.errors import NeafError
+from neaf.spec.files import format_by_name, writing
+from neaf.spec.options import DecodeOptions, EncodeOptions
+from neaf.spec.report import Encoded
+from neaf.spec.wire.errors import (
     JobCancelledError,
     NotFoundError,
     ServiceError,
     UnavailableError,
     from_problem,
 )
-from neaf.client.schemas import Decoded, Gap, Job, JobPage, ServerInfo, read_gaps
-from neaf.client.session import Patience, Session
-from neaf.client.transport import AsyncTransport, Transport
-from neaf.spec.errors import NeafError
-from neaf.spec.files import format_by_name, writing
-from neaf.spec.options import DecodeOptions, EncodeOptions
-from neaf.spec.report import Encoded
+from neaf.spec.wire.schemas import Gap, Job, JobPage, ServerInfo, read_gaps
 
 log = logging.getLogger("neaf.client")
 
@@ -39,7 +40,7 @@ Target = str | os.PathLike[str] | IO[bytes]
 DEFAULT_URL = "http://127.0.0.1:8000"
 DEFAULT_RETRY_S = 120.0
 _ANNOUNCED_S = 60  # a fit with more than this to go is logged, once
-_LAST_WORD_S = 3  # to cancel the job of a caller who has been interrupted
+_CANCEL_TIMEOUT_S = 3  # to cancel the job of a caller who has been interrupted
 _NO_RESUMING = "the download broke off, and the second try gave other bytes"
 
 
@@ -106,7 +107,7 @@ class AsyncClient:
         headers = {"Prefer": "respond-async", "Idempotency-Key": key}
         with ExitStack() as opened:
             body = await self._session.transport.call(audio_body, audio, rate, opened)
-            return await self._ask(
+            return await self._request_json(
                 Job.model_validate, "POST", "/v1/encode", body=body, params=params, headers=headers
             )
 
@@ -121,7 +122,7 @@ class AsyncClient:
         """Return the job once it has succeeded, failed or been cancelled. `progress` gets the
         share done and `on_update` the whole job, whenever it changes."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        patience = Patience(self._session.retry_s, deadline)
+        backoff = Backoff(self._session.retry_s, deadline)
         announced = False
 
         def tell(current: Job) -> None:
@@ -139,16 +140,16 @@ class AsyncClient:
             async for piece in self._session.transport.pieces(response):
                 *lines, unread = (unread + piece).split(b"\n")
                 for line in filter(None, lines):
-                    patience.renew()
+                    backoff.reset()
                     if line.startswith(b"data:"):
                         current = _parse(Job.model_validate, line[5:])
                         tell(current)
                         if current.ended:
                             return current
-                patience.left_s()
+                backoff.left_s()
             raise httpx.ReadError("the events stopped before the job ended")
 
-        return await self._session.request("GET", f"{_path(job)}/events", listen, None, patience)
+        return await self._session.request("GET", f"{_path(job)}/events", listen, None, backoff)
 
     async def result(self, job: Job | str) -> Encoded:
         """Wait if need be, then return the job's bitstream or raise its error."""
@@ -164,16 +165,16 @@ class AsyncClient:
 
     async def job(self, job: Job | str) -> Job:
         """The job as it is now."""
-        return await self._ask(Job.model_validate, "GET", _path(job))
+        return await self._request_json(Job.model_validate, "GET", _path(job))
 
     async def jobs(self, limit: int = 50, cursor: str | None = None) -> JobPage:
         """A page of this key's jobs, newest first; its `next` is the `cursor` of the following."""
         params = {"limit": limit, "cursor": cursor} if cursor else {"limit": limit}
-        return await self._ask(JobPage.model_validate, "GET", "/v1/jobs", params=params)
+        return await self._request_json(JobPage.model_validate, "GET", "/v1/jobs", params=params)
 
     async def cancel(self, job: Job | str) -> Job:
         """Stop the job, unless it has ended."""
-        return await self._ask(Job.model_validate, "POST", f"{_path(job)}/cancel")
+        return await self._request_json(Job.model_validate, "POST", f"{_path(job)}/cancel")
 
     async def delete(self, job: Job | str) -> None:
         """Remove the job and its result. It is no error if they are gone already."""
@@ -229,22 +230,24 @@ class AsyncClient:
         """What `neaf info --json` shows of a bitstream."""
         with ExitStack() as opened:
             body = await self._session.transport.call(file_body, bitstream, opened)
-            return await self._ask(dict, "POST", "/v1/inspect", body=body)
+            return await self._request_json(dict, "POST", "/v1/inspect", body=body)
 
     async def info(self) -> ServerInfo:
         """The server's models, limits and live workers."""
-        return await self._ask(ServerInfo.model_validate, "GET", "/v1/info")
+        return await self._request_json(ServerInfo.model_validate, "GET", "/v1/info")
 
-    async def _ask(self, build: Callable[[Any], T], method: str, path: str, **request: Any) -> T:
+    async def _request_json(
+        self, build: Callable[[Any], T], method: str, path: str, **request: Any
+    ) -> T:
         return _parse(
             build, await self._session.request(method, path, self._session.read, **request)
         )
 
     async def _abandon(self, job: Job) -> None:
-        patience = Patience(0, time.monotonic() + _LAST_WORD_S)
+        backoff = Backoff(0, time.monotonic() + _CANCEL_TIMEOUT_S)
         with suppress(NeafError), self._session.transport.shield():
             path = f"{_path(job)}/cancel"
-            await self._session.request("POST", path, self._session.read, None, patience)
+            await self._session.request("POST", path, self._session.read, None, backoff)
 
 
 def _path(job: Job | str) -> str:

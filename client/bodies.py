@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 File: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 Audio: TypeAlias = "File | ArrayLike"
 
-_PIECE_BYTES = 1 << 18
-_PIECE_FRAMES = 1 << 15
+_SEND_BYTES = 1 << 18
+_SEND_FRAMES = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def file_body(given: File, opened: ExitStack) -> Body:
     def pieces() -> Iterator[bytes]:
         file.seek(start)
         while (left := end - file.tell()) > 0:
-            piece = file.read(min(left, _PIECE_BYTES))
+            piece = file.read(min(left, _SEND_BYTES))
             if not piece:
                 raise AudioError("the file became shorter while it was being sent")
             yield piece
@@ -81,7 +81,7 @@ def _array_body(samples: "ArrayLike", rate: int) -> Body:
 
     def pieces() -> Iterator[bytes]:
         yield header
-        for start in range(0, frames, _PIECE_FRAMES):
-            yield to_float(array[start : start + _PIECE_FRAMES]).astype("<f4").tobytes()
+        for start in range(0, frames, _SEND_FRAMES):
+            yield to_float(array[start : start + _SEND_FRAMES]).astype("<f4").tobytes()
 
     return Body(len(header) + array.size * SAMPLE_BYTES["f32"], pieces)

@@ -12,16 +12,16 @@ from typing import Any, TypeVar
 import httpx
 
 from neaf.client.bodies import Body
-from neaf.client.errors import (
+from neaf.client.transport import Transport
+from neaf.spec.errors import NeafError, OptionError
+from neaf.spec.wire.errors import (
     BusyError,
     ServiceError,
     UnavailableError,
     WaitTimeoutError,
     from_problem,
 )
-from neaf.client.schemas import Problem
-from neaf.client.transport import Transport
-from neaf.spec.errors import NeafError, OptionError
+from neaf.spec.wire.schemas import Problem
 
 T = TypeVar("T")
 
@@ -32,14 +32,14 @@ _GATEWAY_STATUSES = (502, 503, 504)
 _TIMEOUT = httpx.Timeout(300, connect=10, pool=None)
 
 
-class Patience:
+class Backoff:
     """How long one call has been failing, and how long it may go on."""
 
     def __init__(self, limit_s: float, deadline: float = math.inf) -> None:
         self.limit_s, self.deadline = limit_s, deadline
-        self.renew()
+        self.reset()
 
-    def renew(self) -> None:
+    def reset(self) -> None:
         self.failing_since: float | None = None
         self.pause_s = _FIRST_PAUSE_S
 
@@ -76,25 +76,25 @@ class Session:
         path: str,
         consume: Callable[[httpx.Response], Awaitable[T]],
         body: Body | None = None,
-        patience: Patience | None = None,
+        backoff: Backoff | None = None,
         **request: Any,
     ) -> T:
         """`consume` gets each successful response; if its reading fails, all is done again."""
-        patience = patience or Patience(self.retry_s)
+        backoff = backoff or Backoff(self.retry_s)
         if body:
             sized = {"Content-Length": str(body.size), "Content-Type": "application/octet-stream"}
             request["headers"] = request.get("headers", {}) | sized
         while True:
             asked_s = 0.0
-            if patience.deadline < math.inf:
-                request["timeout"] = min(patience.left_s(), 60)
+            if backoff.deadline < math.inf:
+                request["timeout"] = min(backoff.left_s(), 60)
             try:
                 pieces = body.pieces() if body else None
                 async with self.transport.open(method, path, pieces, **request) as response:
                     self._has_answered = True
                     if response.is_success:
                         return await consume(response)
-                    error = await self._refusal(response)
+                    error = await self._error_of(response)
                     asked = response.headers.get("Retry-After", "")
                     asked_s = float(asked) if asked.isdecimal() else 0
             except httpx.TransportError as cause:
@@ -102,24 +102,24 @@ class Session:
                 error = UnavailableError(f"no answer from {self._name}: {reason}")
             if not isinstance(error, BusyError | UnavailableError):
                 raise error
-            await self._pause(patience, error, asked_s)
+            await self._pause(backoff, error, asked_s)
 
     async def read(self, response: httpx.Response) -> bytes:
         return b"".join([piece async for piece in self.transport.pieces(response)])
 
-    async def _pause(self, patience: Patience, error: NeafError, asked_s: float) -> None:
+    async def _pause(self, backoff: Backoff, error: NeafError, asked_s: float) -> None:
         now = time.monotonic()
-        patience.failing_since = patience.failing_since or now
-        limit_s = patience.limit_s
+        backoff.failing_since = backoff.failing_since or now
+        limit_s = backoff.limit_s
         if not self._has_answered:
             limit_s = min(limit_s, _FIRST_CONTACT_S)
-        if now + asked_s - patience.failing_since >= limit_s:
+        if now + asked_s - backoff.failing_since >= limit_s:
             raise error
-        pause_s = max(asked_s, patience.pause_s) * random.uniform(1, 1.5)
-        patience.pause_s = min(2 * patience.pause_s, _LONGEST_PAUSE_S)
-        await self.transport.sleep(min(pause_s, patience.left_s()))
+        pause_s = max(asked_s, backoff.pause_s) * random.uniform(1, 1.5)
+        backoff.pause_s = min(2 * backoff.pause_s, _LONGEST_PAUSE_S)
+        await self.transport.sleep(min(pause_s, backoff.left_s()))
 
-    async def _refusal(self, response: httpx.Response) -> NeafError:
+    async def _error_of(self, response: httpx.Response) -> NeafError:
         try:
             return from_problem(Problem.model_validate_json(await self.read(response)))
         except ValueError:  # from a proxy, or from something that is not neaf

@@ -11,13 +11,13 @@ from types import FrameType
 import uvicorn
 
 from neaf.codec import warm_up
-from neaf.server.access import load_owners
-from neaf.server.app import create_app
-from neaf.server.database import open_database
-from neaf.server.service import Service
-from neaf.server.settings import Settings
-from neaf.server.supervisor import Supervisor
-from neaf.server.sweep import sweep_for_ever
+from neaf.server.api.app import create_app
+from neaf.server.api.auth import load_owners
+from neaf.server.api.service import Service
+from neaf.server.jobs.retention import sweep_for_ever
+from neaf.server.settings import ServerSettings
+from neaf.server.storage.database import open_database
+from neaf.server.worker.supervisor import Supervisor
 from neaf.spec.errors import NeafError, OptionError
 
 log = logging.getLogger("neaf.serve")
@@ -42,14 +42,17 @@ class _Server(uvicorn.Server):
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.force_exit = self.should_exit and sig == signal.SIGINT
-        self._service.closing = self.should_exit = True
+        self._close()
 
     def give_up(self, error: NeafError) -> None:
         self.failure = error
+        self._close()
+
+    def _close(self) -> None:
         self._service.closing = self.should_exit = True
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: ServerSettings) -> None:
     """Run until SIGTERM or SIGINT."""
     with ExitStack() as running:
         listener = running.enter_context(_listen(settings))
@@ -66,13 +69,15 @@ def serve(settings: Settings) -> None:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"http://{host}:{listener.getsockname()[1]}"
         log.info("listening on %s%s; warming up", url, ", API key required" if owners else "")
-        threading.Thread(target=_tend, args=(service, supervisor, url), daemon=True).start()
+        threading.Thread(
+            target=_warm_up_then_sweep, args=(service, supervisor, url), daemon=True
+        ).start()
         server.run([listener])
     if server.failure:
         raise server.failure
 
 
-def _listen(settings: Settings) -> socket.socket:
+def _listen(settings: ServerSettings) -> socket.socket:
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.port), family=family)
@@ -93,10 +98,10 @@ def _announce_key(key: str) -> None:
     )
 
 
-def _tend(service: Service, supervisor: Supervisor | None, url: str) -> None:
+def _warm_up_then_sweep(service: Service, supervisor: Supervisor | None, url: str) -> None:
     # After the worker, which on a first start compiles the kernels that the API then only loads.
     if supervisor:
-        supervisor.proven.wait()
+        supervisor.started.wait()
     warm_up(encoder=False)
     service.warm = True
     log.info("ready at %s", url)

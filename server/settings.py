@@ -1,4 +1,4 @@
-"""Settings of the API and the worker, from flags and NEAF_* variables."""
+"""The settings of the API and the worker, from flags and NEAF_* variables."""
 
 import logging
 import tempfile
@@ -14,7 +14,7 @@ from neaf.spec.errors import OptionError
 DAY_S = 24 * 3600
 
 
-class Settings(BaseSettings):
+class ServerSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="NEAF_", env_ignore_empty=True, frozen=True)
 
     host: str = Field("127.0.0.1", min_length=1)

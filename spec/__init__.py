@@ -1,1 +1,1 @@
-"""Options, limits, errors and reports that all of neaf shares. Standard library only."""
+"""Options, limits, errors and reports that all of neaf shares, and the HTTP API's schemas."""

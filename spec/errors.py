@@ -43,3 +43,8 @@ class FitError(NeafError):
 
 class DeviceError(NeafError):
     code = "bad-device"
+
+
+def first_line(error: object) -> str:
+    """A library's error, cut down to fit one of our messages."""
+    return str(error).partition("\n")[0]

@@ -14,6 +14,7 @@ from neaf.client import Client
 from tests.signals import music
 
 RATE = 16_000
+ASYNC = {"Prefer": "respond-async"}
 ROOT = Path(__file__).parents[1]
 WITH_FAULTS = {"PYTHONPATH": str(ROOT / "tests" / "faults")}
 

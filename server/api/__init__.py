@@ -1,0 +1,1 @@
+"""The HTTP application: routes, keys, uploads and errors."""

@@ -1,0 +1,147 @@
+"""The jobs, as DBOS workflows. Every call here blocks."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+from dbos import DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, WorkflowStatus
+
+from neaf.server.jobs.lanes import LANES, poll_s
+from neaf.server.jobs.records import JobProgress, JobRecord, JobRequest
+from neaf.server.storage.blobs import Blobs
+from neaf.spec.wire.errors import NotFoundError
+from neaf.spec.wire.schemas import Job, JobPage
+
+APPLICATION = "neaf"
+# DBOS runs a job only on the version that enqueued it, so this changes only if JobRequest must.
+WORKFLOW_VERSION = "1"
+WORKFLOW_NAME = "encode"
+PROGRESS_EVENT = "progress"
+
+
+class JobStore:
+    def __init__(self, engine: sa.Engine, blobs: Blobs, keep_s: float, *, retry: bool) -> None:
+        """With `retry`, a call waits out a database outage; without, it raises."""
+        self._blobs, self._keep_s = blobs, keep_s
+        self._dbos = DBOSClient(
+            system_database_engine=engine,
+            serializer=DBOSPortableJSONSerializer(),
+            application_name=APPLICATION,
+            retry_connection_errors=retry,
+        )
+
+    def register_lanes(self) -> None:
+        for lane in LANES:
+            self._dbos.register_queue(
+                lane,
+                worker_concurrency=1,
+                polling_interval_sec=poll_s(lane),
+                application_name=APPLICATION,
+            )
+
+    def enqueue(self, request: JobRequest, owner: str, lane: str) -> None:
+        """Does nothing if the id is taken."""
+        options = EnqueueOptions(
+            workflow_name=WORKFLOW_NAME,
+            queue_name=lane,
+            workflow_id=request.id,
+            app_version=WORKFLOW_VERSION,
+            authenticated_user=owner,
+        )
+        self._dbos.enqueue(options, request.model_dump())
+
+    def find(self, job_id: str) -> JobRecord | None:
+        return next(iter(self.find_all([job_id])), None)
+
+    def find_all(self, job_ids: list[str]) -> list[JobRecord]:
+        return self._records(workflow_ids=job_ids) if job_ids else []
+
+    def owned(self, job_id: str, owner: str) -> JobRecord:
+        record = self.find(job_id) if job_id.isascii() and job_id.isalnum() else None
+        if record and record.status.authenticated_user == owner and not record.expired:
+            return record
+        raise NotFoundError("there is no such job; it may have expired or been deleted")
+
+    def event(self, job_id: str, name: str) -> Any:
+        """What the job's worker last published under this name, or None."""
+        return self._dbos.get_event(job_id, name, timeout_seconds=0)
+
+    def progress(self, record: JobRecord) -> JobProgress:
+        published = record.status.output
+        if published is None and record.status.executor_id:
+            published = self.event(record.request.id, PROGRESS_EVENT)
+        return JobProgress.model_validate(published or {})
+
+    def show(self, record: JobRecord) -> Job:
+        return record.show(self.progress(record))
+
+    def page(self, owner: str, limit: int, cursor: str | None) -> JobPage:
+        """DBOS sorts by a coarse time alone, so read on until the last tie is complete."""
+        after = tuple(map(int, cursor.split("-"))) if cursor else None
+        until = _iso((after[0] + 1) / 1e3) if after else None
+        reading = limit + 8
+        while True:
+            read = self._records(user=owner, end_time=until, sort_desc=True, limit=reading)
+            exhausted = len(read) < reading
+            found = [
+                record
+                for record in sorted(read, key=_position, reverse=True)
+                if (exhausted or record.status.created_at != read[-1].status.created_at)
+                and (after is None or _position(record) < after)
+                and not record.expired
+            ]
+            if exhausted or len(found) > limit:
+                break
+            reading *= 2
+        more = "{}-{}".format(*_position(found[limit - 1])) if len(found) > limit else None
+        return JobPage(jobs=[self.show(record) for record in found[:limit]], next=more)
+
+    def unfinished(self) -> list[WorkflowStatus]:
+        return self._dbos.list_queued_workflows(load_input=False, load_output=False)
+
+    def expired(self) -> list[JobRecord]:
+        old = self._records(completed_before=_iso(max(time.time() - self._keep_s, 0)))
+        return [record for record in old if record.expired]
+
+    def move(self, job_id: str, lane: str) -> None:
+        """Put a running job back, in another lane."""
+        self._dbos.resume_workflow(job_id, queue_name=lane)
+        # DBOS resumes even a job that was cancelled a moment ago; hence the mark `cancel` leaves.
+        record = self.find(job_id)
+        if record and record.status.attributes:
+            self._dbos.cancel_workflow(job_id)
+
+    def cancel(self, record: JobRecord) -> None:
+        if not record.ended:
+            self._dbos.update_workflow_attributes(record.request.id, {"cancelled": True})
+            self._dbos.cancel_workflow(record.request.id)
+            self._blobs.delete_folder(record.request.work)
+
+    def delete(self, record: JobRecord) -> None:
+        """Blobs first: if this is cut short, the record still leads to what is left."""
+        self.cancel(record)
+        self._blobs.delete_folder(record.request.results)
+        self._dbos.delete_workflow(record.request.id)
+
+    def delete_leftovers(self, request: JobRequest) -> None:
+        """Remove what a worker wrote before it learnt that the job was cancelled or deleted."""
+        record = self.find(request.id)
+        if record is None or record.request != request or record.status.status == "CANCELLED":
+            self._blobs.delete_folder(request.work)
+            self._blobs.delete_folder(request.results)
+
+    def _records(self, **filters: Any) -> list[JobRecord]:
+        return [
+            JobRecord(status, JobRequest.model_validate(status.input["args"][0]), self._keep_s)
+            for status in self._dbos.list_workflows(name=WORKFLOW_NAME, **filters)
+            if status.input  # None while the job is being deleted
+        ]
+
+
+def _position(record: JobRecord) -> tuple[int, int]:
+    return record.status.created_at or 0, record.request.submitted_ns
+
+
+def _iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat()

@@ -1,0 +1,1 @@
+"""The schemas and errors of the HTTP API, shared by server and SDK."""
