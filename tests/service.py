@@ -16,7 +16,8 @@ from tests.signals import music
 RATE = 16_000
 ASYNC = {"Prefer": "respond-async"}
 ROOT = Path(__file__).parents[1]
-WITH_FAULTS = {"PYTHONPATH": str(ROOT / "tests" / "faults")}
+_PYTHON_PATH = str(ROOT / "tests" / "faults"), os.environ.get("PYTHONPATH")
+WITH_FAULTS = {"PYTHONPATH": os.pathsep.join(filter(None, _PYTHON_PATH))}
 
 
 def wav_of(samples, rate=RATE, **tags):
