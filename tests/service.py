@@ -72,6 +72,12 @@ def stored(server, prefix):
     return [path for path in (server.folder / "blobs" / prefix).rglob("*") if path.is_file()]
 
 
+def spooled(server):
+    """The API's open temporary files."""
+    descriptors = Path(f"/proc/{server.popen.pid}/fd").iterdir()
+    return [fd for fd in descriptors if "/spool/" in str(fd.resolve())]
+
+
 def assert_problem(response, status, code, words=""):
     assert response.headers["content-type"] == "application/problem+json"
     problem = response.json()

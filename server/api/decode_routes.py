@@ -93,7 +93,8 @@ class _AudioResponse(StreamingResponse):
         }
         if export.size is not None:
             headers["Content-Length"] = str(export.size)
-        super().__init__(itertools.chain(ready, blocks), 200, headers, export.media_type)
+        self._blocks = (block for block in itertools.chain(ready, blocks))
+        super().__init__(self._blocks, 200, headers, export.media_type)
         self._stall_s = service.settings.stall_s
 
     async def stream_response(self, send: Send) -> None:
@@ -108,4 +109,5 @@ class _AudioResponse(StreamingResponse):
             # no client mistakes for a whole file.
             log.warning("a download was broken off: %r", error)
         finally:
-            del self.body_iterator  # frees the decoder's buffers now, not at the next collection
+            # Frees the decoder's buffers and the spooled upload now, not at the next collection.
+            self._blocks.close()

@@ -11,7 +11,7 @@ import soundfile
 from neaf import codec
 from neaf.bench.launch import Server, wait_for
 from neaf.client import Client
-from tests.service import RATE, assert_problem, clip
+from tests.service import RATE, assert_problem, clip, spooled
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,7 @@ def test_an_impossible_decode_says_what_would_work(http, data, query, words):
     assert_problem(http.post(f"/v1/decode?{query}", content=data), 422, "bad-option", words)
 
 
-def test_audio_is_sent_while_it_is_rendered_and_a_decoder_is_always_given_back(http, data):
+def test_audio_is_sent_while_it_is_rendered_and_a_decoder_is_always_given_back(server, http, data):
     def decodes():
         return float(http.get("/metrics").text.partition("\nneaf_decodes ")[2].split()[0])
 
@@ -99,6 +99,7 @@ def test_audio_is_sent_while_it_is_rendered_and_a_decoder_is_always_given_back(h
         assert next(pieces).startswith(b"RIFF")
         assert decodes() == 1
     wait_for(lambda: decodes() == 0, "the decoder to be given back")
+    wait_for(lambda: not spooled(server), "the upload to be dropped", 10)
 
 
 def test_an_api_alone_decodes_and_never_loads_torch(tmp_path, data):

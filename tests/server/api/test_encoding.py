@@ -5,7 +5,6 @@ import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from pathlib import Path
 from uuid import uuid4
 
 import psutil
@@ -17,7 +16,7 @@ from hypothesis import strategies as st
 from neaf import codec
 from neaf.bench.launch import wait_for
 from neaf.client import Client
-from tests.service import ASYNC, RATE, Fault, assert_problem, clip, stored, wav_of
+from tests.service import ASYNC, RATE, Fault, assert_problem, clip, spooled, stored, wav_of
 from tests.signals import music, snr_db
 
 
@@ -208,14 +207,10 @@ def test_deleting_removes_a_job_whether_it_runs_or_has_ended(server, client, htt
 
 
 def test_a_client_that_leaves_in_mid_upload_leaves_nothing_behind(server, client):
-    def spooling():
-        descriptors = Path(f"/proc/{server.popen.pid}/fd").iterdir()
-        return [fd for fd in descriptors if "/spool/" in str(fd.resolve())]
-
     newest = client.jobs(limit=1).jobs
     with post_by_hand(server, bytes(3 << 20), 9 << 20):
-        wait_for(spooling, "the upload to begin")
-    wait_for(lambda: not spooling(), "the upload to be dropped")
+        wait_for(lambda: spooled(server), "the upload to begin")
+    wait_for(lambda: not spooled(server), "the upload to be dropped")
     assert [job.id for job in client.jobs(limit=1).jobs] == [job.id for job in newest]
     assert not stored(server, "work")
     assert not list((server.folder / "spool").glob("tmp*"))
