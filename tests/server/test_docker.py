@@ -73,7 +73,10 @@ def test_compose_sets_only_settings_that_exist_and_are_valid(services, name):
 
 
 def test_the_worker_of_compose_fails_without_a_gpu(services, tmp_path):
-    command, env = [*NEAF, *services["worker"]["command"]], {"CUDA_VISIBLE_DEVICES": ""}
+    command, env = (
+        [*NEAF, *services["worker"]["command"]],
+        os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+    )
     ended = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert ended.returncode == 1
     assert "cuda is not available" in ended.stderr
