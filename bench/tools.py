@@ -22,28 +22,28 @@ from neaf.codec import decode
 from neaf.codec.bitstream import range_coder as rc
 from neaf.codec.bitstream.container import Container
 from neaf.codec.local_kan.encoder import analysis
+from neaf.codec.local_kan.encoder.examples import magnitude_examples, sign_examples
 from neaf.codec.local_kan.encoder.network_fit import Network
 from neaf.codec.local_kan.encoder.presets import PRESETS
-from neaf.codec.local_kan.format import network as prior
-from neaf.codec.local_kan.format import noise
+from neaf.codec.local_kan.format import network, noise
 from neaf.codec.local_kan.format.chunk import Chunk
-from neaf.codec.local_kan.format.coefficients import Examples
 from neaf.codec.local_kan.format.decoder import open_weights
-from neaf.codec.local_kan.format.grid import Ints, Knots
-from neaf.codec.local_kan.format.parameters import Settings
+from neaf.codec.local_kan.format.grid import Ints, Partition
+from neaf.codec.local_kan.format.network import Bytes
+from neaf.codec.local_kan.format.parameters import Parameters
 from neaf.codec.runtime.device import one_thread
 from neaf.spec.options import Effort, Tune
 
 _SHARE, _LARGER = 0.5, 1.25  # of Opus's bytes; a second size gives the slope of quality
-_BUILT_IN = prior.built_in_weights
+_BUILT_IN = network.built_in_weights
 
 
-def _even_knots(judge: Any, span: int, joins: tuple[int, int], sweeps: int) -> Knots:
-    at = np.append(np.arange(0, span, 16 * judge.grid.unit), span)
-    return Knots(at, np.array([joins[0], *np.diff(at)[1:] // 2, joins[1]]))
+def _even_partition(block_cost: Any, span: int, joins: tuple[int, int], sweeps: int) -> Partition:
+    bounds = np.append(np.arange(0, span, 16 * block_cost.grid.unit), span)
+    return Partition(bounds, np.array([joins[0], *np.diff(bounds)[1:] // 2, joins[1]]))
 
 
-def _mid_and_side(coefficients: Any, at: Ints, bins: Ints, *_: Any) -> Ints:
+def _mid_and_side(coefficients: Any, bounds: Ints, bins: Ints, *_: Any) -> Ints:
     return np.full((len(bins), len(coefficients) // 2, bins.shape[1] - 1), 8)
 
 
@@ -55,14 +55,16 @@ def _preset(effort: Effort, **changes: Any) -> AbstractContextManager[Any]:
 _WITHOUT: dict[str, tuple[Effort, bool, Callable[[], AbstractContextManager[Any]]]] = {
     "The gain field": ("normal", False, lambda: _preset("normal", gain_sweeps=0)),
     "Steady noise": ("normal", False, lambda: patch.object(noise, "_SHORT_FROM_HZ", 10**6)),
-    "Fitted knots": (
+    "Block switching": (
         "normal",
         True,
         lambda: patch.multiple(
-            analysis, fit_knots=_even_knots, fit_join=lambda judge, _: 2 * judge.grid.unit
+            analysis,
+            choose_partition=_even_partition,
+            fit_join=lambda block_cost, _: 2 * block_cost.grid.unit,
         ),
     ),
-    "Moving the knots": ("normal", True, lambda: _preset("normal", knot_sweeps=0)),
+    "Moving the boundaries": ("normal", True, lambda: _preset("normal", partition_sweeps=0)),
     "Fitted stereo angles": (
         "normal",
         True,
@@ -72,7 +74,7 @@ _WITHOUT: dict[str, tuple[Effort, bool, Callable[[], AbstractContextManager[Any]
         "normal",
         True,
         lambda: patch.object(
-            prior, "built_in_weights", lambda n: _BUILT_IN(n) * (n != prior.SIGNS)
+            network, "built_in_weights", lambda n: _BUILT_IN(n) * (n != network.SIGN_NETWORK)
         ),
     ),
     "Fitting the network": ("normal", True, lambda: _preset("normal", network_steps=0)),
@@ -126,52 +128,48 @@ def _log_fault(clip: Clip, data: bytes, tune: Tune) -> float:
 def _print_spending(kbps: float, bitstreams: list[bytes]) -> None:
     shares: dict[str, float] = defaultdict(float)
     for data in bitstreams:
-        for part, size in _spending(data).items():
+        for part, size in spending(data).items():
             shares[part] += size / len(data) / len(bitstreams)
     print(f"At {kbps:g}: " + ", ".join(f"{part} {share:.1%}" for part, share in shares.items()))
 
 
 @one_thread()
-def _spending(data: bytes) -> dict[str, float]:
+def spending(data: bytes) -> dict[str, float]:
     """The bytes of each part, and those that other models would add to the magnitudes'."""
     container = Container(data)
     header, weights = container.header, container.weights
     field = open_weights(header, weights)
     sizes: dict[str, float] = {"container": len(data) - len(weights), "weights": len(weights)}
-    found: list[tuple[Examples, Examples]] = []
+    found: list[tuple[Bytes, Bytes]] = []
 
     def count(part: str, chunk: Chunk) -> None:
         size = rc.bytes_read(chunk.stream) - sum(read)
         read.append(size)
         sizes[part], sizes["container"] = sizes.get(part, 0) + size, sizes["container"] - size
-        if part == "points":
-            found.append((Examples.room(chunk.points.size), Examples.room(chunk.points.size)))
-            again = Chunk(rc.writer(0), chunk.settings, chunk.grid, chunk.channels)
-            again.knots, again.frame = chunk.knots, chunk.frame
-            again.code_points(chunk.points, found[-1])
+        if part == "coefficients":
+            found.append((magnitude_examples(chunk), sign_examples(chunk)))
 
     for index in range(header.chunk_count):
         read: list[float] = []
         if payload := container.payload(index):
             field.read(index, payload, count)
     magnitudes, signs = (
-        torch.from_numpy(np.concatenate([each.kept() for each in kind]))
-        for kind in zip(*found, strict=True)
+        torch.from_numpy(np.concatenate(kind)) for kind in zip(*found, strict=True)
     )
-    network, settings = Network(torch.Generator()), Settings.from_bytes(weights)
+    module, parameters = Network(torch.Generator()), Parameters.from_bytes(weights)
 
     def size(weights: Ints, bits: Callable[[Tensor], Tensor], examples: Tensor) -> float:
-        network.load(weights)
+        module.load(weights)
         return sum(bits(part).item() * len(part) for part in examples.split(2**14)) / 8
 
-    sizes["signs"] = size(_BUILT_IN(prior.SIGNS), network.sign_bits, signs)
-    sizes["magnitudes"] = sizes.pop("points") - sizes["signs"]
-    fitted = size(settings.weights, network.magnitude_bits, magnitudes) + len(weights)
+    sizes["signs"] = size(_BUILT_IN(network.SIGN_NETWORK), module.sign_bits, signs)
+    sizes["magnitudes"] = sizes.pop("coefficients") - sizes["signs"]
+    fitted = size(parameters.weights, module.magnitude_bits, magnitudes) + len(weights)
     sizes["(built-in weights add)"] = (
-        size(_BUILT_IN(settings.shaped), network.magnitude_bits, magnitudes) - fitted
+        size(parameters.built_in, module.magnitude_bits, magnitudes) - fitted
     )
     sizes["(a linear model adds)"] = (
-        size(settings.weights, _fit_linear(magnitudes).magnitude_bits, magnitudes) - fitted
+        size(parameters.weights, _fit_linear(magnitudes).magnitude_bits, magnitudes) - fitted
     )
     return sizes
 
@@ -179,10 +177,10 @@ def _spending(data: bytes) -> dict[str, float]:
 class _Linear(Network):
     def __init__(self) -> None:
         super().__init__(torch.Generator())
-        self.line = nn.Linear(prior.INPUTS, prior.OUTPUTS)
+        self.line = nn.Linear(network.INPUTS, network.OUTPUTS)
 
     def forward(self, examples: Tensor) -> Tensor:
-        outputs: Tensor = self.line(examples[:, : prior.INPUTS] / 16 - 2)
+        outputs: Tensor = self.line(examples[:, : network.INPUTS] / 16 - 2)
         return outputs
 
 

@@ -84,7 +84,7 @@ def forged(data, chance):
             ]
         )
         source = replace(source, **change)
-    return pack(header.model, source, replace(fitted, chunks=chunks)), source
+    return pack(header.model, source, replace(fitted, chunks=chunks), header.version), source
 
 
 def fuzz(data, seed, rounds):

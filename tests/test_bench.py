@@ -43,7 +43,7 @@ def test_the_waveform_benchmark_rises_with_the_bitrate(speech, capsys):
 
 def test_the_parts_of_a_file_add_up_to_it(speech):
     data = Clip.read(speech).by_neaf(1, 16)
-    sizes = tools._spending(data)
+    sizes = tools.spending(data)
     assert 130 < sizes["container"] < 150
-    assert min(sizes[part] for part in ("knots", "steps", "magnitudes", "signs", "gains")) > 0
+    assert min(sizes[part] for part in ("blocks", "steps", "magnitudes", "signs", "gains")) > 0
     assert sum(size for part, size in sizes.items() if part[0] != "(") == pytest.approx(len(data))

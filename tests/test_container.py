@@ -106,6 +106,11 @@ def test_a_newer_version_is_called_newer():
         decode(with_fields(short_bitstream(), {VERSION: 2}))
 
 
+def test_an_unknown_model_is_called_newer():
+    with pytest.raises(BitstreamError, match="model number 3, from a newer neaf"):
+        decode(with_fields(short_bitstream(), {MODEL: 3}))
+
+
 @pytest.mark.parametrize(
     "changes",
     [

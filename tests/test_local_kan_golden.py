@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from neaf.codec import decode
-from neaf.codec.local_kan.format import network as prior
+from neaf.codec.local_kan.format import network
 from tests import plain_local_kan, plain_synthesis
 from tests.forgery import parts
 from tests.golden.make_local_kan import EXPECTED, FOLDER, VECTORS, chunks_of, symbols_of
@@ -38,13 +38,16 @@ def test_a_golden_bitstream_gives_its_symbols_and_its_audio(name, decoder):
 
 def test_the_golden_bitstreams_use_every_coding_tool():
     chunks = [chunk for name in VECTORS for chunk in chunks_of(vector(name))]
-    assert {chunk.settings.trellis for chunk in chunks} == set(range(7))
-    assert {chunk.settings.shaped for chunk in chunks if chunk.settings.grain} == {0, 1}
-    assert np.any([chunk.frame.hints.any(axis=(0, 1)) for chunk in chunks], axis=0).all()
+    assert {chunk.parameters.trellis for chunk in chunks} == set(range(7))
+    assert {chunk.parameters.perceptual for chunk in chunks if chunk.parameters.weight_step} == {
+        0,
+        1,
+    }
+    assert np.any([chunk.side.hints.any(axis=(0, 1)) for chunk in chunks], axis=0).all()
     assert any(np.diff(chunk.angles, axis=0).any() for chunk in chunks)
     assert any(chunk.noise.any() and chunk.quantum and chunk.channels > 2 for chunk in chunks)
-    assert any(chunk.knots.reach[0] for chunk in chunks)
-    assert max(np.abs(chunk.points).max() for chunk in chunks) > 2**16
+    assert any(chunk.partition.overlap[0] for chunk in chunks)
+    assert max(np.abs(chunk.quantised).max() for chunk in chunks) > 2**16
     assert b"" in parts(vector("joins"))[1].chunks
 
 
@@ -57,4 +60,4 @@ def test_no_entry_of_the_integer_tables_is_near_a_tie():
     cosines = 4096 * np.cos(2 * np.pi * np.arange(256) / 256)
     shares = 65536 / (1 + 2 ** ((np.arange(512) - 255.5) / 16))
     assert np.abs(np.concatenate([cosines, shares]) % 1 - 0.5).min() > 1e-5
-    assert np.array_equal(prior.ZERO_SHARES, np.rint(shares).clip(1, 65535))
+    assert np.array_equal(network.ZERO_SHARES, np.rint(shares).clip(1, 65535))

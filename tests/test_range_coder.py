@@ -9,14 +9,14 @@ LARGEST = 2**rc.MAX_INTEGER_BITS - 1
 
 def read_integers(data, count):
     values = np.zeros(count, np.int64)
-    rc.code_integers(rc.reader(data), rc.new_odds(1)[0], values)
+    rc.code_integers(rc.reader(data), rc.new_contexts(1)[0], values)
     return values
 
 
 @given(st.lists(st.integers(-LARGEST, LARGEST) | st.integers(-9, 9), max_size=300))
 def test_integers_come_back(values):
     stream = rc.writer(16 * len(values))
-    rc.code_integers(stream, rc.new_odds(1)[0], np.array(values, np.int64))
+    rc.code_integers(stream, rc.new_contexts(1)[0], np.array(values, np.int64))
     assert read_integers(rc.finish(stream), len(values)).tolist() == values
 
 

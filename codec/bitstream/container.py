@@ -182,7 +182,7 @@ def _read_header(view: memoryview) -> tuple[Header, int, int]:
         if version > VERSION:
             raise BitstreamError(
                 f"the bitstream has format version {version:d}, from a newer neaf; this one reads"
-                f" up to version {VERSION}, so upgrade it{'' if sound else ' (or the header is damaged)'}"
+                f" up to {VERSION}, so upgrade it{'' if sound else ' (or the header is damaged)'}"
             )
         if not sound:
             raise BitstreamError(_DAMAGED_HEADER)
@@ -212,9 +212,8 @@ def _parse_fields(version: int, *fields: Any) -> Header:
     numbers, texts = fields[:6], fields[6:]
     model, rate, channels, frames, chunk_frames, sample_format = numbers
     layout, tags = texts + ("", {})[len(texts) :]
-    if {*map(type, [version, *numbers])} != {int} or min(
-        version, channels, frames, chunk_frames
-    ) < 1:
+    counts = version, channels, frames, chunk_frames
+    if {*map(type, [version, *numbers])} != {int} or min(counts) < 1:
         raise ValueError("counts must be positive integers")
     if type(tags) is not dict or {*map(type, [layout, *tags.values()])} != {str}:
         raise ValueError("layout and tags must be text")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from neaf.codec.runtime.kernel import inline, kernel
 
 Stream = tuple[NDArray[np.int64], NDArray[np.uint8]]  # registers, bytes
-Odds = NDArray[np.int32]
+Contexts = NDArray[np.int32]
 
 PRECISION = 16
 TOTAL = 1 << PRECISION
@@ -19,9 +19,9 @@ MAX_INTEGER_BITS = 30
 _LOW, _RANGE, _POSITION, _WRITING = range(4)  # a reader keeps its offset from the low end in _LOW
 _TOP = 1 << 40
 _BOTTOM = 1 << 32
-_UNARY = 6  # magnitudes below this get odds of their own; the rest go by octave
-_ODDS_PER_CONTEXT = 2 + 2 * _UNARY + MAX_INTEGER_BITS
-_MEMORY = 126  # odds follow about this many past decisions
+_UNARY = 6  # magnitudes below this get states of their own; the rest go by octave
+_STATES_PER_CONTEXT = 2 + 2 * _UNARY + MAX_INTEGER_BITS
+_MEMORY = 126  # a state follows about this many past decisions
 
 
 def writer(capacity: int) -> Stream:
@@ -47,9 +47,9 @@ def bytes_read(stream: Stream) -> float:
     return float(stream[0][_POSITION] - np.log2(stream[0][_RANGE]) / 8)
 
 
-def new_odds(contexts: int) -> Odds:
-    """Adaptive odds for `code_integer`, a row for each context."""
-    return np.full((contexts, _ODDS_PER_CONTEXT), TOTAL // 2 << 8, np.int32)
+def new_contexts(count: int) -> Contexts:
+    """Adaptive probability states for `code_integer`, a row for each context."""
+    return np.full((count, _STATES_PER_CONTEXT), TOTAL // 2 << 8, np.int32)
 
 
 @inline
@@ -127,7 +127,7 @@ def code_flag(stream: Stream, zero_share: int, flag: int) -> int:
 
 @inline
 def code_bits(stream: Stream, count: int, value: int) -> int:
-    """Code `count` bits at even odds, the highest first."""
+    """Code `count` bits in bypass mode, the highest first."""
     result = 0
     for place in range(count - 1, -1, -1):
         result = 2 * result + code_flag(stream, TOTAL // 2, (value >> place) & 1)
@@ -135,33 +135,33 @@ def code_bits(stream: Stream, count: int, value: int) -> int:
 
 
 @inline
-def code_adaptive(stream: Stream, odds: Odds, slot: int, flag: int) -> int:
+def code_adaptive(stream: Stream, context: Contexts, slot: int, flag: int) -> int:
     """Code 0 or 1 and learn from it. A slot holds zero's share above a count in the low byte."""
-    share, seen = int(odds[slot]) >> 8, int(odds[slot]) & 255
+    share, count = int(context[slot]) >> 8, int(context[slot]) & 255
     flag = code_flag(stream, share, flag)
     if flag:
-        share -= share // (seen + 2)
+        share -= share // (count + 2)
     else:
-        share += (TOTAL - share) // (seen + 2)
-    odds[slot] = share << 8 | min(seen + 1, _MEMORY)
+        share += (TOTAL - share) // (count + 2)
+    context[slot] = share << 8 | min(count + 1, _MEMORY)
     return flag
 
 
 @kernel
-def code_integer(stream: Stream, odds: Odds, value: int) -> int:
-    """Code a signed integer below 2**MAX_INTEGER_BITS in size, by one row of `new_odds`."""
-    if not code_adaptive(stream, odds, 0, int(value != 0)):
+def code_integer(stream: Stream, context: Contexts, value: int) -> int:
+    """Code a signed integer below 2**MAX_INTEGER_BITS in size, by one row of `new_contexts`."""
+    if not code_adaptive(stream, context, 0, int(value != 0)):
         return 0
-    negative = code_adaptive(stream, odds, 1, int(value < 0))
+    negative = code_adaptive(stream, context, 1, int(value < 0))
     size = 1
     while size <= _UNARY and code_adaptive(
-        stream, odds, 1 + negative * _UNARY + size, int(abs(value) > size)
+        stream, context, 1 + negative * _UNARY + size, int(abs(value) > size)
     ):
         size += 1
     if size > _UNARY:
         rest, octave = abs(value) - _UNARY, 0
         while octave < MAX_INTEGER_BITS - 1 and code_adaptive(
-            stream, odds, 2 + 2 * _UNARY + octave, int(rest >> (octave + 1) > 0)
+            stream, context, 2 + 2 * _UNARY + octave, int(rest >> (octave + 1) > 0)
         ):
             octave += 1
         size = _UNARY + (1 << octave) + code_bits(stream, octave, rest)
@@ -169,7 +169,7 @@ def code_integer(stream: Stream, odds: Odds, value: int) -> int:
 
 
 @kernel
-def code_integers(stream: Stream, odds: Odds, values: NDArray[np.int64]) -> None:
-    """Code a whole array by one row of odds. A reader fills `values` in."""
+def code_integers(stream: Stream, context: Contexts, values: NDArray[np.int64]) -> None:
+    """Code a whole array by one context. A reader fills `values` in."""
     for index in range(len(values)):
-        values[index] = code_integer(stream, odds, values[index])
+        values[index] = code_integer(stream, context, values[index])

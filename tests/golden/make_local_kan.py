@@ -10,9 +10,7 @@ from unittest.mock import patch
 import numpy as np
 
 from neaf.codec import encode
-from neaf.codec.local_kan.encoder import network_fit as network
-from neaf.codec.local_kan.encoder import quantise
-from neaf.codec.local_kan.encoder import rate_control as course
+from neaf.codec.local_kan.encoder import network_fit, pipeline, quantise
 from neaf.codec.local_kan.encoder.presets import PRESETS
 from neaf.codec.local_kan.format.decoder import open_weights
 from tests.forgery import parts
@@ -69,26 +67,32 @@ def symbols_of(data):
     """The integers that the chunks hold, in one row."""
     arrays = []
     for chunk in chunks_of(data):
-        points = np.split(chunk.points, chunk.knots.at[1:-1], axis=1)
-        arrays += [chunk.knots.lengths, chunk.knots.reach, chunk.angles, chunk.frame.steps, *points]
+        quantised = np.split(chunk.quantised, chunk.partition.bounds[1:-1], axis=1)
+        arrays += [
+            chunk.partition.lengths,
+            chunk.partition.overlap,
+            chunk.angles,
+            chunk.side.steps,
+            *quantised,
+        ]
         arrays += [chunk.noise, chunk.wavelets] if chunk.quantum else [chunk.noise]
     return np.concatenate([array.ravel() for array in arrays])
 
 
-def _with_changes(settings, *_):
+def _with_changes(parameters, *_):
     """Clips this short never repay a change of weights."""
-    changes = np.random.default_rng(0).laplace(0, 0.12, len(settings.changes))
-    return replace(settings, grain=9, changes=np.rint(changes).astype(np.int64))
+    changes = np.random.default_rng(0).laplace(0, 0.12, len(parameters.changes))
+    return replace(parameters, weight_step=9, changes=np.rint(changes).astype(np.int64))
 
 
 def make(name):
     audio, rate, options, changes = VECTORS[name]
-    fit_network = _with_changes if name in ("stereo", "hints") else network.fit_network
+    fit_network = _with_changes if name in ("stereo", "hints") else network_fit.fit_network
     with (
         patch.dict(PRESETS, normal=replace(PRESETS["normal"], **changes)),
         patch.dict(quantise.FIELDS, _UNUSUAL if name == "five-channels" else {}),
-        patch.object(course, "_STEEPNESS", changes.get("trellis", 2) * 8 // 6),
-        patch.object(course, "fit_network", fit_network),
+        patch.object(pipeline, "_STEEPNESS", changes.get("trellis", 2) * 8 // 6),
+        patch.object(pipeline, "fit_network", fit_network),
     ):
         return encode(audio, rate, device="cpu", **options)
 

@@ -11,7 +11,7 @@ _BARRED = 1e4  # bits
 
 
 def rotate_weights(weight: Floats, angles: Ints) -> Floats:
-    """An error on a turned axis lands in both channels, and pays each one's price for its share."""
+    """An error on a turned axis lands in both channels, and takes its share of each weight."""
     paired = 2 * angles.shape[1]
     a, b, share = weight[:, 0:paired:2], weight[:, 1:paired:2], SINES[angles] ** 2
     turned = weight.copy()
@@ -23,7 +23,7 @@ def rotate_weights(weight: Floats, angles: Ints) -> Floats:
 @float_kernel
 def fit_angles(
     coefficients: Floats,
-    at: Ints,
+    bounds: Ints,
     bins: Ints,
     weight: Floats,
     change_bits: float,
@@ -40,10 +40,10 @@ def fit_angles(
             best[:] = change_bits
             best[angles[0, pair, band - 1] if band else 0] = 0
             for block in range(blocks):
-                low, high = at[block] + bins[block, band], at[block] + bins[block, band + 1]
+                low, high = bounds[block] + bins[block, band], bounds[block] + bins[block, band + 1]
                 a, b = coefficients[2 * pair, low:high], coefficients[2 * pair + 1, low:high]
                 on_a, on_b = weight[block, 2 * pair, band], weight[block, 2 * pair + 1, band]
-                moving_bits = (at[block + 1] - at[block]) * image_bits
+                moving_bits = (bounds[block + 1] - bounds[block]) * image_bits
                 _angle_bits(a, b, on_a, on_b, np.float32(moving_bits), costs)
                 costs[0] -= chance_bits * (len(a) > 0)
                 leader = np.argmin(best)

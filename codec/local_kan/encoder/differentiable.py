@@ -1,6 +1,6 @@
 """The decoder's last steps again in torch, for a batch of chunks laid end to end.
 
-Folded chunks do not overlap, so a batch is one long signal, whatever the knots.
+Folded chunks do not overlap, so a batch is one long signal, whatever the block boundaries.
 """
 
 import math
@@ -13,27 +13,29 @@ from torch import Tensor
 
 from neaf.codec.local_kan.format.basis import Basis, by_length, slope
 from neaf.codec.local_kan.format.chunk import Chunk
-from neaf.codec.local_kan.format.grid import Knots, per_bin
+from neaf.codec.local_kan.format.grid import Partition, per_bin
 from neaf.codec.local_kan.format.stereo import COSINES, SINES, partners
 
 
 class _Lapped:
     """`Basis.analyse` and `Basis.synthesise`."""
 
-    def __init__(self, knots: Sequence[Knots], steepness: int, device: str) -> None:
-        lengths = np.concatenate([each.lengths for each in knots])
-        reach = np.concatenate([[0, *each.reach[1:-1]] for each in knots]).astype(np.int64)
-        at = np.cumsum(lengths) - lengths
-        away = np.arange(reach.sum()) - np.repeat(np.cumsum(reach) - reach, reach)
-        before, after = np.repeat(at, reach) - 1 - away, np.repeat(at, reach) + away
-        progress = (away + 0.5) / (2 * np.repeat(reach, reach))
+    def __init__(self, partition: Sequence[Partition], steepness: int, device: str) -> None:
+        lengths = np.concatenate([each.lengths for each in partition])
+        overlap = np.concatenate([[0, *each.overlap[1:-1]] for each in partition]).astype(np.int64)
+        bounds = np.cumsum(lengths) - lengths
+        away = np.arange(overlap.sum()) - np.repeat(np.cumsum(overlap) - overlap, overlap)
+        before, after = np.repeat(bounds, overlap) - 1 - away, np.repeat(bounds, overlap) + away
+        progress = (away + 0.5) / (2 * np.repeat(overlap, overlap))
         mirror, (near, far) = np.arange(lengths.sum()), np.zeros((2, lengths.sum()), np.float32)
         mirror[before], mirror[after], near[:] = after, before, 1
         near[before] = near[after] = slope(0.5 + progress, steepness)
         far[before] = slope(0.5 - progress, steepness)
         far[after] = -far[before]
         groups = by_length(lengths)
-        order = np.concatenate([(at[which, None] + np.arange(n)).ravel() for n, which in groups])
+        order = np.concatenate(
+            [(bounds[which, None] + np.arange(n)).ravel() for n, which in groups]
+        )
         self._shapes = [(len(which), length) for length, which in groups]
         self._mirror, self._near, self._far, self._order = (
             torch.from_numpy(each).to(device) for each in (mirror, near, far, order)
@@ -82,15 +84,15 @@ class _Orthonormal(torch.autograd.Function):
 _through: Callable[[Tensor, _Lapped, bool], Tensor] = _Orthonormal.apply
 
 
-class Twin:
+class DifferentiableSynthesis:
     """`Chunk.signal`, as a function of the coefficients and of the gain field's octaves."""
 
     def __init__(self, chunks: Sequence[Chunk], device: str) -> None:
         basis: Basis = chunks[0].basis
         hop, edges, channels = basis.grid.hop, basis.grid.fine_bins, chunks[0].channels
-        self._blocks = _Lapped([chunk.knots for chunk in chunks], basis.steepness, device)
-        even = [np.arange(0, chunk.knots.at[-1] + 1, hop) for chunk in chunks]
-        hops = [Knots(at, np.full_like(at, hop // 2)) for at in even]
+        self._blocks = _Lapped([chunk.partition for chunk in chunks], basis.steepness, device)
+        even = [np.arange(0, chunk.partition.bounds[-1] + 1, hop) for chunk in chunks]
+        hops = [Partition(bounds, np.full_like(bounds, hop // 2)) for bounds in even]
         self._hops = _Lapped(hops, basis.steepness, device)
         bins = np.arange(hop)
         spread = (edges[:-1, None] <= bins) & (bins < edges[1:, None])  # (fine bands, bins)

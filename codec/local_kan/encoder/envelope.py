@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neaf.codec.local_kan.encoder import psychoacoustics as hearing
+from neaf.codec.local_kan.encoder import psychoacoustics
 from neaf.codec.local_kan.format.gains import TILE_HOPS
 from neaf.codec.local_kan.format.grid import Floats, Grid
 from neaf.codec.runtime.kernel import float_kernel
@@ -19,12 +19,12 @@ _MASKED = 1e-6  # of a hop's mean power cannot be heard in any of its cells
 
 @dataclass(frozen=True)
 class Envelope:
-    """All are (channels, hops, fine bands), in whole tiles. Prices are up to a common factor."""
+    """All are (channels, hops, fine bands), in whole tiles. Weights are up to a common factor."""
 
     floor: Floats
     loudness: Floats  # log2 of the blurred power plus the floor
-    care: Floats  # the price of a squared octave of error in the power
-    fragility: Floats  # the price of a squared octave of gain, for what it leaks
+    error_weight: Floats  # the weight of a squared octave of error in the power
+    leak_weight: Floats  # the weight of a squared octave of gain, for what it leaks
 
 
 def fine_hz(grid: Grid) -> Floats:
@@ -35,28 +35,34 @@ def fine_power(signal: Floats, grid: Grid) -> Floats:
     """Of a folded signal, which is even about its start and odd about its end."""
     half, edges = grid.hop // 2, grid.fine_bins
     padded = np.concatenate([signal[:, half - 1 :: -1], signal, -signal[:, : -half - 1 : -1]], 1)
-    power = hearing.short_power(padded, grid.hop, TAPER, edges[:-1], edges[1:])
+    power = psychoacoustics.short_power(padded, grid.hop, TAPER, edges[:-1], edges[1:])
     return np.pad(power, ((0, 0), (0, -power.shape[1] % TILE_HOPS), (0, 0)))
 
 
 def envelope_of(signal: Floats, grid: Grid, reference: float) -> Envelope:
     power = blur(fine_power(signal, grid))
-    floor, loudness, care = price_cells(power, fine_hz(grid), grid.hop / grid.rate, reference)
-    care[:, signal.shape[1] // grid.hop :] = 0
+    floor, loudness, error_weight = weigh_cells(
+        power, fine_hz(grid), grid.hop / grid.rate, reference
+    )
+    error_weight[:, signal.shape[1] // grid.hop :] = 0
     leaks = _leaks(power + floor, np.float32(TIME_LEAK), np.float32(BAND_LEAK))
-    return Envelope(floor, loudness, care, care * leaks)
+    return Envelope(floor, loudness, error_weight, error_weight * leaks)
 
 
-def price_cells(
+def weigh_cells(
     power: Floats, edges_hz: Floats, hop_s: float, reference: float | Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """The floor, the loudness and the care of an `Envelope`, on any grid."""
-    hz = hearing.centres(edges_hz)
-    floor = hearing.quiet_power(hz) + np.float32(_MASKED) * power.mean(axis=2, keepdims=True)
+    """The floor, the loudness and the weight of an `Envelope`, on any grid."""
+    hz = psychoacoustics.centres(edges_hz)
+    floor = psychoacoustics.quiet_power(hz) + np.float32(_MASKED) * power.mean(
+        axis=2, keepdims=True
+    )
     loudness = np.log2(power + floor)
     extent = np.diff(edges_hz) / (40 + hz / 10) * np.float32(hop_s)  # in bands, times seconds
-    care = hearing.envelope_care(loudness, reference, hz) * extent * _plainness(loudness)
-    return floor, loudness, np.asarray(care, np.float32)
+    error_weight = (
+        psychoacoustics.envelope_weight(loudness, reference, hz) * extent * _plainness(loudness)
+    )
+    return floor, loudness, np.asarray(error_weight, np.float32)
 
 
 def _plainness(loudness: Floats) -> Floats:

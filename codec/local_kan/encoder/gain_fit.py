@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.ndimage import convolve1d
 
-from neaf.codec.local_kan.encoder import envelope
-from neaf.codec.local_kan.encoder import psychoacoustics as hearing
-from neaf.codec.local_kan.encoder.analysis import Heard
+from neaf.codec.local_kan.encoder import envelope, psychoacoustics
+from neaf.codec.local_kan.encoder.analysis import Perceptual
 from neaf.codec.local_kan.encoder.envelope import blur
 from neaf.codec.local_kan.format import gains
 from neaf.codec.local_kan.format.chunk import Chunk
@@ -18,27 +17,31 @@ from neaf.codec.local_kan.format.logarithms import rough_log2
 from neaf.codec.local_kan.format.stereo import partners
 from neaf.codec.runtime.kernel import float_kernel, inline
 
-CARE = 1.5  # for the fine envelope, as a multiple of the care for the noise's levels
-GUARD = 0.07  # the price of a squared octave of gain to the waveform, as a share of its worth
-QUANTUM_PRICE = 4.9  # the bits that an error of one quantum is worth in a typical cell
+FINE_WEIGHT = 1.5  # of the fine envelope, beside that of the noise's scale factors
+GUARD = 0.07  # the weight of a squared octave of gain to the waveform, as a share of its worth
+QUANTUM_COST = 4.9  # the bits that an error of one quantum is worth in a typical cell
 DAMPING = 0.42  # 0 makes up in full for what the blur takes from a fine wavelet; 1 not at all
 MOST_MISS = 2.8  # octaves of power that one sweep tries to correct
 MOST_STEP = 0.5  # octaves along the true slope; with more, the gains at a click swing to and fro
 
 
-class Shaping:
+class GainFit:
     """Newton's method on the gains, each step rounded to wavelets that are worth their bits."""
 
-    def __init__(self, chunk: Chunk, heard: Heard, care_price: float, worth: Floats) -> None:
-        """`worth` (blocks, channels, bands): the bits that dropping a typical point would cost."""
-        self.chunk, self.heard, self.price = chunk, heard, np.float32(CARE * care_price)
+    def __init__(
+        self, chunk: Chunk, heard: Perceptual, envelope_lambda: float, worth: Floats
+    ) -> None:
+        """`worth` (blocks, channels, bands): the bits that dropping a typical value would cost."""
+        self.chunk, self.heard, self.lmbda = chunk, heard, np.float32(FINE_WEIGHT * envelope_lambda)
         self._power = envelope.fine_power(chunk.signal(heard.carrier), chunk.grid)
-        self._care = heard.envelope.care * self.price
+        self._error_weight = heard.envelope.error_weight * self.lmbda
         self._worth = _on_cells(worth, chunk, self._power.shape[1])
-        typical = np.einsum("chb,chb", self._care, self._care) / (self._care.sum() + 1e-30)
-        quantum = round(QUANTUM_PARTS * np.sqrt(QUANTUM_PRICE / (typical + 1e-9)))
+        typical = np.einsum("chb,chb", self._error_weight, self._error_weight) / (
+            self._error_weight.sum() + 1e-30
+        )
+        quantum = round(QUANTUM_PARTS * np.sqrt(QUANTUM_COST / (typical + 1e-9)))
         self.quantum = min(max(quantum, 1), (1 << gains.QUANTUM_BITS) - 1)
-        self._wavelets = gains.no_wavelets(chunk.grid, chunk.channels, chunk.knots.at[-1])
+        self._wavelets = gains.no_wavelets(chunk.grid, chunk.channels, chunk.partition.bounds[-1])
 
     @property
     def octaves(self) -> Floats:
@@ -51,11 +54,11 @@ class Shaping:
         target, octaves = self.heard.envelope, self.octaves
         power = self._power * np.exp2(2 * octaves)
         heard = blur(power) + target.floor
-        price, guard = self._care / heard, self._worth + target.fragility * self.price
-        curve = 4 * power * blur(price) + guard
+        lmbda, guard = self._error_weight / heard, self._worth + target.leak_weight * self.lmbda
+        curve = 4 * power * blur(lmbda) + guard
         if slope is None:
             miss = np.clip(target.loudness - np.log2(heard), -MOST_MISS, MOST_MISS)
-            pull = 2 * power * blur(price * miss) - guard * octaves
+            pull = 2 * power * blur(lmbda * miss) - guard * octaves
         else:
             pull = -self._worth * octaves
             pull[:, : slope.shape[1]] -= slope / 2
@@ -80,8 +83,8 @@ def _on_cells(worth: Floats, chunk: Chunk, hops: int) -> Floats:
     """Gains act after pairs are turned back, so each channel of a pair bears half of both."""
     grid, worth = chunk.grid, worth.transpose(1, 0, 2)
     worth = (worth + worth[partners(len(worth))]) / 2
-    blocks = np.searchsorted(chunk.knots.at[1:-1], (np.arange(hops) + 0.5) * grid.hop)
-    bands = np.searchsorted(grid.edges_hz[1:-1], hearing.centres(envelope.fine_hz(grid)))
+    blocks = np.searchsorted(chunk.partition.bounds[1:-1], (np.arange(hops) + 0.5) * grid.hop)
+    bands = np.searchsorted(grid.edges_hz[1:-1], psychoacoustics.centres(envelope.fine_hz(grid)))
     cells = worth.take(bands, axis=2) * (GUARD * np.diff(grid.fine_bins)).astype(np.float32)
     return np.asarray(cells.take(blocks, axis=1))
 

@@ -17,19 +17,21 @@ _SMOOTH = np.array([0.25, 0.5, 0.25], np.float32)
 _BELOW = (0.3 * 0.7 ** np.arange(8)).astype(np.float32)
 
 
-def find_hints(sizes: Floats, at: Ints) -> Ints:
+def find_hints(sizes: Floats, bounds: Ints) -> Ints:
     """`sizes` are the magnitudes of the coefficients, (channels, span), in steps."""
-    hints, lengths = np.zeros((len(at) - 1, len(sizes), 2), np.int64), np.diff(at)
+    hints, lengths = np.zeros((len(bounds) - 1, len(sizes), 2), np.int64), np.diff(bounds)
     for channel, size in enumerate(sizes):
         logs, smooth = np.log2(size + 1), np.log2(convolve1d(size, _SMOOTH) + 1)
-        for block, start in enumerate(at[:-1]):
-            count = min(np.flatnonzero(size[start : at[block + 1]] > 2).max(initial=0), _MOST_BINS)
+        for block, start in enumerate(bounds[:-1]):
+            count = min(
+                np.flatnonzero(size[start : bounds[block + 1]] > 2).max(initial=0), _MOST_BINS
+            )
             if count < _LEAST_BINS:
                 continue
             earlier = np.arange(block - 1, max(block - _MOST_ECHOES, -1), -1)
             places = np.outer(lengths[earlier] / lengths[block], np.arange(count) + 0.5)
             stretched, own = (
-                smooth[at[earlier, None] + places.astype(np.int64)],
+                smooth[bounds[earlier, None] + places.astype(np.int64)],
                 logs[start:][:count],
             )
             usual = np.convolve(own, _BELOW)[: count - 1]

@@ -6,10 +6,10 @@ import torch
 from scipy.ndimage import convolve1d
 from torch import Tensor, nn
 
-from neaf.codec.local_kan.encoder.envelope import BAND_BLUR, TAPER, TIME_BLUR, price_cells
+from neaf.codec.local_kan.encoder.envelope import BAND_BLUR, TAPER, TIME_BLUR, weigh_cells
 from neaf.codec.local_kan.format.grid import FINE_WIDTH, Floats, Grid
 
-LONG_HOPS, LONG_BELOW_HZ, LONG_CARE = 6, 3000, 1.2  # the low bands' window, range and weight
+LONG_HOPS, LONG_BELOW_HZ, LONG_WEIGHT = 6, 3000, 1.2  # the low bands' window, range and weight
 
 
 class _View:
@@ -37,32 +37,37 @@ class _View:
 
 
 def _low_edges(length: int, rate: int) -> Floats:
-    edges, top = [1.0], min(LONG_BELOW_HZ * length / rate, length / 2 * (1 - 1 / FINE_WIDTH) - 1)
-    while edges[-1] < top:
+    edges, bandwidth = (
+        [1.0],
+        min(LONG_BELOW_HZ * length / rate, length / 2 * (1 - 1 / FINE_WIDTH) - 1),
+    )
+    while edges[-1] < bandwidth:
         edges.append(edges[-1] + max(edges[-1] / FINE_WIDTH, 1))
     return np.array(edges, np.float32)
 
 
 class EnvelopeLoss:
-    """In bits. `references` and `prices` are the loudness and the price of care, for each hop."""
+    """In bits. `references` and `lambdas` are the envelope's, for each hop."""
 
-    def __init__(self, original: Tensor, grid: Grid, references: Floats, prices: Floats) -> None:
+    def __init__(self, original: Tensor, grid: Grid, references: Floats, lambdas: Floats) -> None:
         device, long = original.device, LONG_HOPS * grid.hop
         highs = _View(2 * grid.hop, grid.fine_bins.astype(np.float32), TAPER, device)
         lows = _View(long, _low_edges(long, grid.rate), 2, device)
         self._terms: list[tuple[_View, list[Tensor]]] = []
-        for view, share in (highs, 1), (lows, LONG_CARE):
+        for view, share in (highs, 1), (lows, LONG_WEIGHT):
             power, window_s = view(original).cpu().numpy(), view.length / grid.rate
             hops = np.arange(power.shape[1])[:, None] * view.length // (2 * grid.hop)
             edges_hz = view.edges / np.float32(window_s)
-            floor, loudness, care = price_cells(power, edges_hz, window_s / 2, references[hops])
-            care *= share * prices[hops]
-            maps = [torch.from_numpy(each).to(device) for each in (floor, loudness, care)]
+            floor, loudness, error_weight = weigh_cells(
+                power, edges_hz, window_s / 2, references[hops]
+            )
+            error_weight *= share * lambdas[hops]
+            maps = [torch.from_numpy(each).to(device) for each in (floor, loudness, error_weight)]
             self._terms.append((view, maps))
 
     def __call__(self, signal: Tensor, lows: bool) -> Tensor:
         errors = [
-            (care * (torch.log2(view(signal) + floor) - loudness).square()).sum()
-            for view, (floor, loudness, care) in self._terms[: 1 + lows]
+            (error_weight * (torch.log2(view(signal) + floor) - loudness).square()).sum()
+            for view, (floor, loudness, error_weight) in self._terms[: 1 + lows]
         ]
         return torch.stack(errors).sum()

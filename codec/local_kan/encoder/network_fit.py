@@ -8,34 +8,37 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from neaf.codec.local_kan.format import network as prior
-from neaf.codec.local_kan.format.coefficients import COARSE, QUANTISER, UNARY
+from neaf.codec.local_kan.encoder.examples import COARSE, QUANTISER
+from neaf.codec.local_kan.format import network
+from neaf.codec.local_kan.format.coefficients import UNARY
 from neaf.codec.local_kan.format.grid import Ints
 from neaf.codec.local_kan.format.network import INPUTS, Bytes
-from neaf.codec.local_kan.format.parameters import Settings
+from neaf.codec.local_kan.format.parameters import Parameters
 from neaf.codec.runtime.device import one_thread, within_memory
 from neaf.models.kan import FourierKanLayer
 
 BATCH, _LEAST_BATCH = 1024, 64
 LEARNING_RATE = 0.035  # over the 0.3rd power of the steps
 THRIFT = 1.7  # a change is pulled back to zero by this many of its standard errors
-GRAINS = 4, 8, 16  # tried in turn
-_JUDGED_BATCHES = 16
+WEIGHT_STEPS = 4, 8, 16  # tried in turn
+_SCORED_BATCHES = 16
 
 
 class Network(nn.Module):
-    """The float twin of `prior.tabulate`."""
+    """The float form of `network.tabulate`."""
 
     units: Tensor
     blend: Tensor
 
     def __init__(self, generator: torch.Generator) -> None:
         super().__init__()
-        self.first = FourierKanLayer(INPUTS, prior.HIDDEN, prior.HARMONICS[0], 0.2, generator)
-        self.second = FourierKanLayer(prior.HIDDEN, prior.OUTPUTS, prior.HARMONICS[1], 1, generator)
+        self.first = FourierKanLayer(INPUTS, network.HIDDEN, network.HARMONICS[0], 0.2, generator)
+        self.second = FourierKanLayer(
+            network.HIDDEN, network.OUTPUTS, network.HARMONICS[1], 1, generator
+        )
         # What one step of each integer weight is worth: radians, then natural logits.
-        units = [2 * math.pi / prior.TURN] * 2 + [math.log(2) / prior.LOGIT_ONE] * 2
-        self.register_buffer("units", torch.tensor(np.repeat(units, prior.SIZES)).float())
+        units = [2 * math.pi / network.TURN] * 2 + [math.log(2) / network.LOGIT_ONE] * 2
+        self.register_buffer("units", torch.tensor(np.repeat(units, network.SIZES)).float())
         # (output, decision): how `decision_slot` mixes four outputs.
         tail = ((torch.arange(UNARY) - 2) / 8).clamp(0, 1)
         blend = torch.cat([torch.eye(2, UNARY), torch.stack([1 - tail, tail])])
@@ -43,7 +46,7 @@ class Network(nn.Module):
         self.register_buffer("blend", blend)
 
     def forward(self, examples: Tensor) -> Tensor:
-        angles = examples[:, :INPUTS].float() * (math.pi / prior.INPUT_STEPS)
+        angles = examples[:, :INPUTS].float() * (math.pi / network.INPUT_STEPS)
         outputs: Tensor = self.second(self.first(angles))
         return outputs
 
@@ -69,41 +72,38 @@ class Network(nn.Module):
 
 @one_thread()
 def fit_network(
-    settings: Settings,
+    parameters: Parameters,
     examples: Bytes,
     total: int,
     steps: int,
     device: str,
     tick: Callable[[], None],
-) -> Settings:
+) -> Parameters:
     """With the changes to the built-in weights that save most over `total` such examples."""
 
-    def work(batch: int) -> Settings:
-        return _fit(settings, torch.from_numpy(examples).to(device), total, steps, batch, tick)
+    def work(batch: int) -> Parameters:
+        return _fit(parameters, torch.from_numpy(examples).to(device), total, steps, batch, tick)
 
     return within_memory(work, BATCH, _LEAST_BATCH, device)
 
 
 def _fit(
-    settings: Settings,
+    parameters: Parameters,
     examples: Tensor,
     total: int,
     steps: int,
     batch: int,
     tick: Callable[[], None],
-) -> Settings:
+) -> Parameters:
     generator = torch.Generator().manual_seed(0)
-    network, built_in = (
-        Network(generator).to(examples.device),
-        prior.built_in_weights(settings.shaped),
-    )
-    weights = network.load(built_in)
+    module = Network(generator).to(examples.device)
+    weights = module.load(parameters.built_in)
     start, optimiser = weights.clone(), Adam(weights, LEARNING_RATE / (1 + steps) ** 0.3, steps)
     for chosen in torch.randint(len(examples), (steps, batch), generator=generator).to(
         weights.device
     ):
         gradients = torch.autograd.grad(
-            network.magnitude_bits(examples[chosen]), [*network.parameters()]
+            module.magnitude_bits(examples[chosen]), [*module.parameters()]
         )
         # Adam divides a gradient by its noise, so an L1 penalty in standard errors is a constant.
         pull = (
@@ -113,18 +113,21 @@ def _fit(
         )
         torch.add(start, nn.functional.softshrink(weights - start, pull), out=weights)
         tick()
-    changes = ((weights - start) / network.units).cpu().numpy()
-    judged = examples[:: -(-len(examples) // (_JUDGED_BATCHES * batch))]
+    changes = ((weights - start) / module.units).cpu().numpy()
+    held = examples[:: -(-len(examples) // (_SCORED_BATCHES * batch))]
 
     @torch.no_grad()
-    def bits(candidate: Settings) -> float:
-        network.load(candidate.weights)
-        return total * network.magnitude_bits(judged).item() + 8 * len(candidate.to_bytes())
+    def bits(candidate: Parameters) -> float:
+        module.load(candidate.weights)
+        return total * module.magnitude_bits(held).item() + 8 * len(candidate.to_bytes())
 
-    roundings = [(0, 0 * changes), *((grain, changes / grain) for grain in GRAINS)]
+    roundings = [
+        (0, 0 * changes),
+        *((weight_step, changes / weight_step) for weight_step in WEIGHT_STEPS),
+    ]
     candidates = (
-        replace(settings, grain=grain, changes=np.rint(each).astype(np.int64))
-        for grain, each in roundings
+        replace(parameters, weight_step=weight_step, changes=np.rint(each).astype(np.int64))
+        for weight_step, each in roundings
     )
     return min(candidates, key=bits)
 

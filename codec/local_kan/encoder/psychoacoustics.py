@@ -1,6 +1,6 @@
 """What an error costs at each time and frequency: our model of hearing.
 
-It prices two errors. One in the waveform is heard against the sound that masks it. One in the
+It weights two errors. One in the waveform is heard against the sound that masks it. One in the
 envelope is heard as a ratio of powers, whatever the waveform does.
 """
 
@@ -18,7 +18,7 @@ UPWARD_DB, DOWNWARD_DB = 8.2, 20.9  # masking's fall from band to band
 FORWARD_DB, BACKWARD_DB = 10.7, 27.5  # and from hop to hop
 FLOOR_DB = -111.0  # below the recording's peak: the threshold in quiet, at its lowest
 LOUDNESS = 0.13  # an envelope matters as this power of its sound
-# The two prices over frequency. Higher up, the ear follows envelopes more than waveforms.
+# The two weights over frequency. Higher up, the ear follows envelopes more than waveforms.
 CURVE_HZ = [50, 150, 400, 1000, 2500, 6000, 12_000, 20_000]
 WAVEFORM_DB = [0.0, 3.5, -0.9, -4.0, -13.6, -17.6, -20.1, -21.2]
 ENVELOPE_DB = [0.4, -3.4, -1.1, -4.4, -3.4, 0.8, 1.1, -4.3]
@@ -27,9 +27,9 @@ _LONG, _LONG_BELOW_HZ = 4, 900  # low bands are measured with a window this many
 
 @dataclass(frozen=True)
 class Masking:
-    """Maps are (channels, hops, bands), over a signal and its spills."""
+    """Maps are (channels, hops, bands), over a signal and its margins."""
 
-    weight: Floats  # the price of squared error, up to a factor that sets the bitrate
+    weight: Floats  # the weight of squared error, up to a factor that sets the bitrate
     loudness: Floats  # log2 of the power, floored at what can be heard
     reference: float  # the loudness of the whole
 
@@ -48,8 +48,8 @@ def waveform_weight(loudness: Floats, hz: Floats) -> Floats:
     return np.asarray(np.exp2(np.float32(-COMPRESSION) * loudness) * _curve(WAVEFORM_DB, hz))
 
 
-def envelope_care(loudness: Floats, reference: float | Floats, hz: Floats) -> Floats:
-    """The price of a squared octave of error in a band's power, for a second."""
+def envelope_weight(loudness: Floats, reference: float | Floats, hz: Floats) -> Floats:
+    """The weight of a squared octave of error in a band's power, for a second."""
     audible = np.maximum(1 - quiet_power(hz) * np.exp2(-loudness), 0.1)
     salience = np.exp2(np.float32(LOUDNESS) * (loudness - np.float32(reference)))
     return np.asarray(_curve(ENVELOPE_DB, hz) * salience * audible)
@@ -139,23 +139,23 @@ def _spread(power: Floats, falls: Floats) -> None:
 def under_windows(values: Floats, grid: Grid, blocks: tuple[Ints, Ints, Ints, Ints]) -> Floats:
     """(blocks, channels, bands): the mean of a map under each block's squared window."""
     start, end, left, right = blocks
-    spill = grid.overlap_frames
-    return _window_means(values, grid.hop, start + spill, end + spill, left, right)
+    margin = grid.overlap_frames
+    return _window_means(values, grid.hop, start + margin, end + margin, left, right)
 
 
 @float_kernel
 def _window_means(
-    values: Floats, hop: int, at: Ints, ends: Ints, left: Ints, right: Ints
+    values: Floats, hop: int, bounds: Ints, ends: Ints, left: Ints, right: Ints
 ) -> Floats:
     channels, _, bands = values.shape
-    means = np.zeros((len(at), channels, bands), np.float32)
-    for block in range(len(at)):
+    means = np.zeros((len(bounds), channels, bands), np.float32)
+    for block in range(len(bounds)):
         total = np.float32(0)
         for index in range(
-            (at[block] - left[block]) // hop, (ends[block] + right[block] - 1) // hop + 1
+            (bounds[block] - left[block]) // hop, (ends[block] + right[block] - 1) // hop + 1
         ):
             centre = (index + 0.5) * hop
-            rise = (centre - at[block]) / max(1.5 * left[block], hop)
+            rise = (centre - bounds[block]) / max(1.5 * left[block], hop)
             fall = (ends[block] - centre) / max(1.5 * right[block], hop)
             share = np.float32(min(max(0.5 + min(rise, fall), 1e-4), 1))
             total += share

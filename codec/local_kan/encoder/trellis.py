@@ -3,10 +3,9 @@
 import numpy as np
 
 from neaf.codec.bitstream.range_coder import TOTAL
-from neaf.codec.local_kan.format import context
-from neaf.codec.local_kan.format import network as prior
-from neaf.codec.local_kan.format.coefficients import MAX_INDEX, UNARY, decision_slot, point_of
-from neaf.codec.local_kan.format.context import LAG, Frame, Points
+from neaf.codec.local_kan.format import context, network
+from neaf.codec.local_kan.format.coefficients import MAX_INDEX, UNARY, decision_slot, value_of
+from neaf.codec.local_kan.format.context import LAG, Quantised, SideInfo
 from neaf.codec.local_kan.format.grid import AMPLITUDES, Floats, Ints
 from neaf.codec.local_kan.format.network import INPUTS, ZERO_SHARES, Bytes, Tables
 from neaf.codec.runtime.kernel import inline, kernel
@@ -38,21 +37,21 @@ def _offer(
     shift: int,
     quantiser: int,
     size: np.float32,
-    price: np.float32,
+    lmbda: np.float32,
     costs: Floats,
-    indices: Points,
+    indices: Quantised,
 ) -> None:
     """One quantiser's best index of each parity, for a coefficient of `size` steps."""
     below = min(int((size + np.float32(quantiser)) * np.float32(0.5)), MAX_INDEX - 1)
     own_bits, above_bits = _index_bits(logits, shift, below)
-    miss = size - np.float32(point_of(below, quantiser))
-    own = price * miss * miss + own_bits
-    miss = size - np.float32(point_of(below + 1, quantiser))
-    above = price * miss * miss + above_bits
+    miss = size - np.float32(value_of(below, quantiser))
+    own = lmbda * miss * miss + own_bits
+    miss = size - np.float32(value_of(below + 1, quantiser))
+    above = lmbda * miss * miss + above_bits
     alike, unlike = 2 * quantiser + (below & 1), 2 * quantiser + 1 - (below & 1)
     costs[alike], indices[alike], costs[unlike], indices[unlike] = own, below, above, below + 1
     if below == 1:
-        silent = price * size * size + _DECISION_BITS[decision_slot(logits, 0), 0]
+        silent = lmbda * size * size + _DECISION_BITS[decision_slot(logits, 0), 0]
         if silent < above:
             costs[unlike], indices[unlike] = silent, 0
 
@@ -71,51 +70,57 @@ def _extend(sources: Ints, costs: Floats, totals: Floats, fresh: Floats, paritie
 
 
 @kernel
-def choose_points(
-    frame: Frame, tables: Tables, moves: Ints, target: Floats, weight: Floats
-) -> Points:
+def choose_coefficients(
+    side: SideInfo, tables: Tables, transitions: Ints, target: Floats, weight: Floats
+) -> Quantised:
     """Quantise `target` (channels, span); `weight` is the bits that a squared error is worth.
 
     Earlier blocks give exact contexts. Lower bins of the same block are not chosen yet, so plain
     rounding stands in for them.
     """
     first, second = tables
-    points, longest = np.zeros(target.shape, np.int32), (frame.at[1:] - frame.at[:-1]).max()
-    memory = context.new_memory(len(points), longest)
-    neighbours, seen = memory[0], np.zeros(INPUTS, np.uint8)
-    sources = np.empty_like(moves)
-    for state in range(len(moves)):
-        sources[moves[state, 0], 0] = sources[moves[state, 1], 1] = state
-    costs, totals = np.zeros(4, np.float32), np.zeros((2, len(moves)), np.float32)
-    indices, parities = np.empty((longest, 4), np.int32), np.empty((longest, len(moves)), np.uint8)
-    for block in range(len(frame.tops)):
-        start, bins = frame.at[block], frame.bins[block]
-        for channel in range(len(points)):
-            context.gather(frame, points, block, channel, memory)
+    quantised, longest = (
+        np.zeros(target.shape, np.int32),
+        (side.bounds[1:] - side.bounds[:-1]).max(),
+    )
+    memory = context.new_memory(len(quantised), longest)
+    neighbours, features = memory[0], np.zeros(INPUTS, np.uint8)
+    sources = np.empty_like(transitions)
+    for state in range(len(transitions)):
+        sources[transitions[state, 0], 0] = sources[transitions[state, 1], 1] = state
+    costs, totals = np.zeros(4, np.float32), np.zeros((2, len(transitions)), np.float32)
+    indices, parities = (
+        np.empty((longest, 4), np.int32),
+        np.empty((longest, len(transitions)), np.uint8),
+    )
+    for block in range(len(side.bandwidths)):
+        start, bins = side.bounds[block], side.bins[block]
+        for channel in range(len(quantised)):
+            context.gather(side, quantised, block, channel, memory)
             wanted, running = target[channel, start:], context.begin(neighbours)
-            top, lag = frame.tops[block, channel], frame.hints[block, channel, LAG]
-            for state in range(len(moves)):
+            bandwidth, lag = side.bandwidths[block, channel], side.hints[block, channel, LAG]
+            for state in range(len(transitions)):
                 totals[0, state] = 1e6 if state else 0
-            for band in range(top):
-                context.see_band(frame, block, channel, band, seen)
-                from_band = prior.band_part(first, seen)
-                step = AMPLITUDES[frame.steps[block, channel, band]]
-                per_step, price = np.float32(1) / step, weight[block, channel, band] * step * step
+            for band in range(bandwidth):
+                context.band_features(side, block, channel, band, features)
+                from_band = network.band_part(first, features)
+                step = AMPLITUDES[side.steps[block, channel, band]]
+                per_step, lmbda = np.float32(1) / step, weight[block, channel, band] * step * step
                 for n in range(bins[band], bins[band + 1]):
-                    shift = context.see_bin(running, neighbours, n, lag, seen)
-                    hidden, here = prior.hidden_layer(first, from_band, seen), np.uint64(n)
+                    shift = context.bin_features(running, neighbours, n, lag, features)
+                    hidden, here = network.hidden_layer(first, from_band, features), np.uint64(n)
                     size = min(abs(wanted[here]) * per_step, np.float32(2 * MAX_INDEX))
                     for quantiser in range(2):
-                        logits = prior.output_layer(second, hidden, quantiser)
-                        _offer(logits, shift, quantiser, size, price, costs, indices[here])
+                        logits = network.output_layer(second, hidden, quantiser)
+                        _offer(logits, shift, quantiser, size, lmbda, costs, indices[here])
                     _extend(sources, costs, totals[n & 1], totals[~n & 1], parities[here])
                     likely = int(size + np.float32(0.5)) if size > _DEAD_ZONE else 0
                     running = context.advance(running, neighbours, n, lag, likely)
-            state = int(np.argmin(totals[bins[top] & 1]))
-            for n in range(bins[top] - 1, -1, -1):
+            state = int(np.argmin(totals[bins[bandwidth] & 1]))
+            for n in range(bins[bandwidth] - 1, -1, -1):
                 parity = int(parities[np.uint64(n), np.uint64(state)])
                 state = sources[np.uint64(state), parity]
-                point = point_of(int(indices[np.uint64(n), 2 * (state & 1) + parity]), state & 1)
-                points[channel, start + n] = -point if wanted[np.uint64(n)] < 0 else point
-            context.settle(frame, points, block, channel, memory)
-    return points
+                value = value_of(int(indices[np.uint64(n), 2 * (state & 1) + parity]), state & 1)
+                quantised[channel, start + n] = -value if wanted[np.uint64(n)] < 0 else value
+            context.update_average(side, quantised, block, channel, memory)
+    return quantised

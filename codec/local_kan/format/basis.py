@@ -1,4 +1,4 @@
-"""The windowed Fourier layer. On the sample grid it is an orthonormal MDCT with free knots."""
+"""The windowed Fourier layer. On the sample grid it is an orthonormal MDCT with free boundaries."""
 
 from functools import cache
 
@@ -6,7 +6,7 @@ import numpy as np
 import scipy.fft
 from numpy.typing import NDArray
 
-from neaf.codec.local_kan.format.grid import REACHES, Floats, Grid, Ints, Knots
+from neaf.codec.local_kan.format.grid import OVERLAPS, Floats, Grid, Ints, Partition
 from neaf.codec.runtime.kernel import float_kernel
 
 MAX_STEEPNESS = 8
@@ -21,49 +21,57 @@ def slope(progress: NDArray[np.float64], steepness: int) -> NDArray[np.float64]:
 
 @cache
 def _slope_table(unit: int, steepness: int) -> tuple[Floats, Ints]:
-    """(near and far gain, distance from the knot) for all reaches, and where each reach starts."""
-    reaches = REACHES * unit // 2
-    away = np.concatenate([(np.arange(reach) + 0.5) / (2 * reach) for reach in reaches])
-    starts = np.zeros(reaches[-1] + 1, np.int64)
-    starts[reaches] = np.cumsum(reaches) - reaches
+    """(near and far gain, distance from the boundary) for all overlaps, and where each starts."""
+    overlaps = OVERLAPS * unit // 2
+    away = np.concatenate([(np.arange(overlap) + 0.5) / (2 * overlap) for overlap in overlaps])
+    starts = np.zeros(overlaps[-1] + 1, np.int64)
+    starts[overlaps] = np.cumsum(overlaps) - overlaps
     gains = np.stack([slope(0.5 + away, steepness), slope(0.5 - away, steepness)])
     return gains.astype(np.float32), starts
 
 
 class Basis:
-    """Signals are (channels, span), with their joins folded in. Spilled ones are not folded, and
+    """Signals are (channels, span), with their joins folded in. Extended ones are not folded, and
     have `grid.overlap_frames` more at each end."""
 
     def __init__(self, grid: Grid, steepness: int) -> None:
         self.grid, self.steepness = grid, steepness
         self._gains, self._starts = _slope_table(grid.unit, steepness)
 
-    def blocks(self, signal: Floats, length: int, at: Ints, left: Ints, right: Ints) -> Floats:
-        """(blocks, channels, length): the coefficients of any blocks of one length, spilled."""
-        folded = np.empty((len(at), len(signal), length), np.float32)
-        _fold(signal, at + self.grid.overlap_frames, left, right, self._gains, self._starts, folded)
+    def blocks(self, signal: Floats, length: int, bounds: Ints, left: Ints, right: Ints) -> Floats:
+        """(blocks, channels, length): the coefficients of any blocks of one length, extended."""
+        folded = np.empty((len(bounds), len(signal), length), np.float32)
+        _fold(
+            signal,
+            bounds + self.grid.overlap_frames,
+            left,
+            right,
+            self._gains,
+            self._starts,
+            folded,
+        )
         return _cosine_transform(folded)
 
-    def fold_joins(self, spilled: Floats, knots: Knots) -> Floats:
-        spill, signal = self.grid.overlap_frames, spilled.copy()
-        self._turn(signal, knots.at[[0, -1]] + spill, knots.reach[[0, -1]], -1)
-        return np.ascontiguousarray(signal[:, spill:-spill])
+    def fold_joins(self, extended: Floats, partition: Partition) -> Floats:
+        margin, signal = self.grid.overlap_frames, extended.copy()
+        self._turn(signal, partition.bounds[[0, -1]] + margin, partition.overlap[[0, -1]], -1)
+        return np.ascontiguousarray(signal[:, margin:-margin])
 
-    def unfold_joins(self, signal: Floats, knots: Knots) -> Floats:
-        spill = self.grid.overlap_frames
-        spilled = np.pad(signal, ((0, 0), (spill, spill)))
-        self._turn(spilled, knots.at[[0, -1]] + spill, knots.reach[[0, -1]], 1)
-        return spilled
+    def unfold_joins(self, signal: Floats, partition: Partition) -> Floats:
+        margin = self.grid.overlap_frames
+        extended = np.pad(signal, ((0, 0), (margin, margin)))
+        self._turn(extended, partition.bounds[[0, -1]] + margin, partition.overlap[[0, -1]], 1)
+        return extended
 
-    def analyse(self, signal: Floats, knots: Knots) -> Floats:
+    def analyse(self, signal: Floats, partition: Partition) -> Floats:
         """Turn a signal, in place, into each block's coefficients in the place of its frames."""
-        self._turn(signal, knots.at[1:-1], knots.reach[1:-1], -1)
-        return _transform_blocks(signal, knots)
+        self._turn(signal, partition.bounds[1:-1], partition.overlap[1:-1], -1)
+        return _transform_blocks(signal, partition)
 
-    def synthesise(self, coefficients: Floats, knots: Knots) -> Floats:
+    def synthesise(self, coefficients: Floats, partition: Partition) -> Floats:
         """Undo `analyse`, also in place."""
-        signal = _transform_blocks(coefficients, knots)
-        self._turn(signal, knots.at[1:-1], knots.reach[1:-1], 1)
+        signal = _transform_blocks(coefficients, partition)
+        self._turn(signal, partition.bounds[1:-1], partition.overlap[1:-1], 1)
         return signal
 
     def to_short(self, signal: Floats, length: int) -> Floats:
@@ -77,25 +85,30 @@ class Basis:
         return signal
 
     def _turn_evenly(self, signal: Floats, length: int, direction: int) -> None:
-        at = np.arange(length, signal.shape[1], length)
-        self._turn(signal, at, np.full_like(at, length // 2), direction)
+        bounds = np.arange(length, signal.shape[1], length)
+        self._turn(signal, bounds, np.full_like(bounds, length // 2), direction)
 
-    def _turn(self, signal: Floats, at: Ints, reach: Ints, direction: int) -> None:
-        _turn_knots(signal, at, reach, self._gains, self._starts, np.float32(direction))
+    def _turn(self, signal: Floats, bounds: Ints, overlap: Ints, direction: int) -> None:
+        _turn_boundaries(signal, bounds, overlap, self._gains, self._starts, np.float32(direction))
 
-    def evaluate(self, coefficients: Floats, knots: Knots, times: NDArray[np.float64]) -> Floats:
+    def evaluate(
+        self, coefficients: Floats, partition: Partition, times: NDArray[np.float64]
+    ) -> Floats:
         """(times, channels): the layer's sum at ascending times, in frames from its start."""
         values = np.zeros((len(times), len(coefficients)), np.float32)
-        times = times + 0.5  # knots lie halfway between samples
-        firsts = np.searchsorted(times, knots.at[:-1] - knots.reach[:-1])
-        lasts = np.searchsorted(times, knots.at[1:] + knots.reach[1:])
+        times = times + 0.5  # block boundaries lie halfway between samples
+        firsts = np.searchsorted(times, partition.bounds[:-1] - partition.overlap[:-1])
+        lasts = np.searchsorted(times, partition.bounds[1:] + partition.overlap[1:])
         for block in np.flatnonzero(firsts < lasts):
-            (start, stop), reaches = knots.at[block : block + 2], knots.reach[block : block + 2]
+            (start, stop), overlaps = (
+                partition.bounds[block : block + 2],
+                partition.overlap[block : block + 2],
+            )
             here = times[firsts[block] : lasts[block]]
             window = np.ones(len(here))
-            for inside, reach in zip((here - start, stop - here), reaches, strict=True):
-                if reach:
-                    window *= slope(0.5 + inside / (2 * reach), self.steepness)
+            for inside, overlap in zip((here - start, stop - here), overlaps, strict=True):
+                if overlap:
+                    window *= slope(0.5 + inside / (2 * overlap), self.steepness)
             series = _cosine_series(coefficients[:, start:stop], here - start)
             values[firsts[block] : lasts[block]] += window[:, None] * series
         return values
@@ -106,11 +119,11 @@ def by_length(lengths: Ints) -> list[tuple[int, Ints]]:
     return [(length, np.flatnonzero(lengths == length)) for length in set(lengths.tolist())]
 
 
-def _transform_blocks(values: Floats, knots: Knots) -> Floats:
-    for length, which in by_length(knots.lengths):
+def _transform_blocks(values: Floats, partition: Partition) -> Floats:
+    for length, which in by_length(partition.lengths):
         blocks = np.empty((len(which), len(values), length), np.float32)
-        _exchange(blocks, knots.at[which], values, False)
-        _exchange(_cosine_transform(blocks), knots.at[which], values, True)
+        _exchange(blocks, partition.bounds[which], values, False)
+        _exchange(_cosine_transform(blocks), partition.bounds[which], values, True)
     return values
 
 
@@ -137,12 +150,18 @@ def _cosine_series(coefficients: Floats, times: NDArray[np.float64]) -> Floats:
 
 @float_kernel
 def _fold(
-    signal: Floats, at: Ints, left: Ints, right: Ints, gains: Floats, starts: Ints, folded: Floats
+    signal: Floats,
+    bounds: Ints,
+    left: Ints,
+    right: Ints,
+    gains: Floats,
+    starts: Ints,
+    folded: Floats,
 ) -> None:
-    """Mirror each window's tails into its block: evenly at the left knot, oddly at the right."""
+    """Mirror each window's tails into its block: evenly at its left, oddly at its right."""
     blocks, channels, length = folded.shape
     for block in range(blocks):
-        start, before, after = at[block], left[block], right[block]
+        start, before, after = bounds[block], left[block], right[block]
         for channel in range(channels):
             inside, out = signal[channel, start : start + length], folded[block, channel]
             for n in range(length):
@@ -159,15 +178,18 @@ def _fold(
 
 
 @float_kernel
-def _turn_knots(
-    signal: Floats, at: Ints, reach: Ints, gains: Floats, starts: Ints, direction: np.float32
+def _turn_boundaries(
+    signal: Floats, bounds: Ints, overlap: Ints, gains: Floats, starts: Ints, direction: np.float32
 ) -> None:
-    """Fold (-1) or unfold (1) in place: a rotation of samples that face each other at a knot."""
+    """Fold (-1) or unfold (1) in place: rotate the samples that face each other at a boundary."""
     for channel in range(len(signal)):
-        for knot in range(len(at)):
-            size = reach[knot]
+        for boundary in range(len(bounds)):
+            size = overlap[boundary]
             near, far = gains[0, starts[size] :], gains[1, starts[size] :]
-            before, after = signal[channel, at[knot] - size :], signal[channel, at[knot] :]
+            before, after = (
+                signal[channel, bounds[boundary] - size :],
+                signal[channel, bounds[boundary] :],
+            )
             for n in range(size):
                 mirrored = np.uint64(size - 1 - n)
                 odd, even = before[mirrored], after[n]
@@ -176,10 +198,10 @@ def _turn_knots(
 
 
 @float_kernel
-def _exchange(blocks: Floats, at: Ints, signal: Floats, put_back: bool) -> None:
-    for block in range(len(at)):
+def _exchange(blocks: Floats, bounds: Ints, signal: Floats, put_back: bool) -> None:
+    for block in range(len(bounds)):
         for channel in range(len(signal)):
-            apart, within = blocks[block, channel], signal[channel, at[block] :]
+            apart, within = blocks[block, channel], signal[channel, bounds[block] :]
             source, target = (apart, within) if put_back else (within, apart)
             for n in range(len(apart)):
                 target[n] = source[n]

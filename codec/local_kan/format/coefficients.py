@@ -1,23 +1,20 @@
-"""Coding the coefficients: two interleaved quantisers, chosen by a trellis, under the networks.
+"""Coding the coefficients: trellis-coded quantisation, with probabilities from the networks.
 
-The even quantiser has the points 0, 2, 4, ... steps and the odd one 0, 1, 3, 5, ... An index says
-which point, and its parity moves the trellis on.
+The even quantiser has the values 0, 2, 4, ... steps and the odd one 0, 1, 3, 5, ... An index says
+which value, and its parity gives the trellis's next state.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from neaf.codec.bitstream.range_coder import Odds, Stream, code_bits, code_flag, code_integer
-from neaf.codec.local_kan.format import context
-from neaf.codec.local_kan.format import network as prior
-from neaf.codec.local_kan.format.context import LAG, Frame, Points
+from neaf.codec.bitstream.range_coder import Contexts, Stream, code_bits, code_flag, code_integer
+from neaf.codec.local_kan.format import context, network
+from neaf.codec.local_kan.format.context import LAG, Quantised, SideInfo
 from neaf.codec.local_kan.format.grid import Ints
-from neaf.codec.local_kan.format.network import INPUTS, ZERO_SHARES, Bytes, Tables
-from neaf.codec.local_kan.format.signs import WITNESSES, agree, see_sign
+from neaf.codec.local_kan.format.network import INPUTS, ZERO_SHARES, Tables
+from neaf.codec.local_kan.format.signs import SIGN_CONTEXTS, agree, sign_features, sign_rows
 from neaf.codec.runtime.kernel import inline, kernel
 
-UNARY = 12  # decisions that the network prices; larger magnitudes escape
+UNARY = 12  # decisions that the network predicts; larger magnitudes escape
 MAX_INDEX = 1 << 28
 # Ungerboeck's (1987) parity checks for amplitude modulation, for 4, 8, ... 256 states.
 PARITY_CHECKS = (
@@ -29,28 +26,9 @@ PARITY_CHECKS = (
     (0o235, 0o126),
     (0o515, 0o362),
 )
-# An example of a magnitude is the network's inputs and then these. One of a sign has instead, for
-# each witness, 0 if its sign was the opposite, 1 if it had none and 2 if it was the same.
-QUANTISER, COARSE = INPUTS, INPUTS + 1
 
 
-class Examples(NamedTuple):
-    """Room for every `stride`th thing that a network had to predict."""
-
-    rows: Bytes
-    stride: int
-    offered: Ints  # one number, which kernels count up
-
-    @staticmethod
-    def room(size: int = 0, stride: int = 1) -> "Examples":
-        rows = np.empty((-(-size // stride), INPUTS + WITNESSES), np.uint8)
-        return Examples(rows, stride, np.zeros(1, np.int64))
-
-    def kept(self) -> Bytes:
-        return self.rows[: -(-int(self.offered[0]) // self.stride)]
-
-
-def transitions(trellis: int) -> Ints:
+def state_transitions(trellis: int) -> Ints:
     """(states, parity): the next state. Odd states use the odd quantiser."""
     own, fed = PARITY_CHECKS[trellis]
     state = np.arange(4 << trellis)[:, None]
@@ -58,30 +36,21 @@ def transitions(trellis: int) -> Ints:
 
 
 @inline
-def point_of(index: int, quantiser: int) -> int:
+def value_of(index: int, quantiser: int) -> int:
     return max(2 * index - quantiser, 0)
 
 
 @inline
 def decision_slot(logits: int, decision: int) -> np.uint64:
     """The slot for "is the magnitude above `decision`?". From 2 on, two outputs are blended."""
-    logit = prior.output(logits, min(decision, 2))
+    logit = network.output(logits, min(decision, 2))
     if decision > 2:
-        logit += (prior.output(logits, 3) - logit) * min(decision - 2, 8) >> 3
-    return prior.slot(logit)
+        logit += (network.output(logits, 3) - logit) * min(decision - 2, 8) >> 3
+    return network.slot(logit)
 
 
 @inline
-def _keep(examples: Examples, seen: Bytes) -> None:
-    rows, stride, offered = examples
-    if offered[0] % stride == 0 and offered[0] // stride < len(rows):
-        for column in range(len(seen)):
-            rows[offered[0] // stride, column] = seen[column]
-    offered[0] += 1
-
-
-@inline
-def _code_index(stream: Stream, logits: int, shift: int, escapes: Odds, index: int) -> int:
+def _code_index(stream: Stream, logits: int, shift: int, escapes: Contexts, index: int) -> int:
     coarse = 0
     while coarse < UNARY and code_flag(
         stream, int(ZERO_SHARES[decision_slot(logits, coarse)]), int(index >> shift > coarse)
@@ -95,78 +64,64 @@ def _code_index(stream: Stream, logits: int, shift: int, escapes: Odds, index: i
 @kernel
 def _code_signs(
     stream: Stream,
-    frame: Frame,
+    side: SideInfo,
     tables: Tables,
     block: int,
     channel: int,
-    points: Points,
-    examples: Examples,
+    quantised: Quantised,
 ) -> None:
     first, second = tables
-    start, stop = frame.at[block], frame.at[block + 1]
-    own, previous = (
-        points[channel, start:stop],
-        points[channel, frame.at[max(block - 1, 0)] : start],
-    )
-    rows = own, previous, points[max(channel - 1, 0), start : stop if channel else start]
-    seen, signs = np.zeros(INPUTS + WITNESSES, np.uint8), np.zeros(WITNESSES, np.int32)
+    rows = sign_rows(side, quantised, block, channel)
+    own, features, signs = rows[0], np.zeros(INPUTS, np.uint8), np.zeros(SIGN_CONTEXTS, np.int32)
     agreement = 0, 0, 0
-    for band in range(frame.tops[block, channel]):
-        context.see_band(frame, block, channel, band, seen)
-        from_band = prior.band_part(first, seen)
-        for n in range(frame.bins[block, band], frame.bins[block, band + 1]):
-            point = int(own[np.uint64(n)])
-            if not point:
+    for band in range(side.bandwidths[block, channel]):
+        context.band_features(side, block, channel, band, features)
+        from_band = network.band_part(first, features)
+        for n in range(side.bins[block, band], side.bins[block, band + 1]):
+            value = int(own[np.uint64(n)])
+            if not value:
                 continue
-            see_sign(rows, n, agreement, seen, signs)
-            hidden, logit = prior.hidden_layer(first, from_band, seen), 0
+            sign_features(rows, n, agreement, features, signs)
+            hidden, logit = network.hidden_layer(first, from_band, features), 0
             for half in range(2):
-                word = prior.output_layer(second, hidden, half)
+                word = network.output_layer(second, hidden, half)
                 for lane in range(4):
-                    logit += int(signs[4 * half + lane]) * prior.output(word, lane)
-            sign = 2 * code_flag(stream, int(ZERO_SHARES[prior.slot(logit)]), int(point > 0)) - 1
-            own[np.uint64(n)] = sign * abs(point)
+                    logit += int(signs[4 * half + lane]) * network.output(word, lane)
+            sign = 2 * code_flag(stream, int(ZERO_SHARES[network.slot(logit)]), int(value > 0)) - 1
+            own[np.uint64(n)] = sign * abs(value)
             agreement = agree(agreement, signs, sign)
-            if len(examples.rows):
-                for witness in range(WITNESSES):
-                    seen[INPUTS + witness] = 1 + sign * signs[witness]
-                _keep(examples, seen)
 
 
 @kernel
-def code_points(
+def code_coefficients(
     stream: Stream,
-    frame: Frame,
+    side: SideInfo,
     tables: tuple[Tables, Tables],
-    moves: Ints,
-    escapes: Odds,
-    points: Points,
-    examples: tuple[Examples, Examples],
+    transitions: Ints,
+    escapes: Contexts,
+    quantised: Quantised,
 ) -> None:
-    """Write `points` (channels, span), or read them into zeros. Pairs are (magnitudes, signs)."""
+    """Write `quantised` (channels, span), or read them into zeros."""
     first, second = tables[0]
-    memory = context.new_memory(len(points), (frame.at[1:] - frame.at[:-1]).max())
-    neighbours, seen, kept = memory[0], np.zeros(INPUTS + 2, np.uint8), examples[0]
-    for block in range(len(frame.tops)):
-        for channel in range(len(points)):
-            context.gather(frame, points, block, channel, memory)
-            own, running = points[channel, frame.at[block] :], context.begin(neighbours)
-            state, lag = 0, int(frame.hints[block, channel, LAG])
-            for band in range(frame.tops[block, channel]):
-                context.see_band(frame, block, channel, band, seen)
-                from_band = prior.band_part(first, seen)
-                for n in range(frame.bins[block, band], frame.bins[block, band + 1]):
-                    shift = context.see_bin(running, neighbours, n, lag, seen)
-                    hidden = prior.hidden_layer(first, from_band, seen)
-                    logits = prior.output_layer(second, hidden, state & 1)
+    memory = context.new_memory(len(quantised), (side.bounds[1:] - side.bounds[:-1]).max())
+    neighbours, features = memory[0], np.zeros(INPUTS, np.uint8)
+    for block in range(len(side.bandwidths)):
+        for channel in range(len(quantised)):
+            context.gather(side, quantised, block, channel, memory)
+            own, running = quantised[channel, side.bounds[block] :], context.begin(neighbours)
+            state, lag = 0, int(side.hints[block, channel, LAG])
+            for band in range(side.bandwidths[block, channel]):
+                context.band_features(side, block, channel, band, features)
+                from_band = network.band_part(first, features)
+                for n in range(side.bins[block, band], side.bins[block, band + 1]):
+                    shift = context.bin_features(running, neighbours, n, lag, features)
+                    hidden = network.hidden_layer(first, from_band, features)
+                    logits = network.output_layer(second, hidden, state & 1)
                     known = int(own[np.uint64(n)])
                     index = _code_index(stream, logits, shift, escapes, (abs(known) + 1) >> 1)
-                    point = point_of(index, state & 1)
-                    own[np.uint64(n)] = -point if known < 0 else point
-                    if len(kept.rows):
-                        seen[QUANTISER], seen[COARSE] = state & 1, min(index >> shift, UNARY)
-                        _keep(kept, seen)
-                    running = context.advance(running, neighbours, n, lag, point)
-                    state = int(moves[np.uint64(state), index & 1])
-            _code_signs(stream, frame, tables[1], block, channel, points, examples[1])
-            context.settle(frame, points, block, channel, memory)
+                    value = value_of(index, state & 1)
+                    own[np.uint64(n)] = -value if known < 0 else value
+                    running = context.advance(running, neighbours, n, lag, value)
+                    state = int(transitions[np.uint64(state), index & 1])
+            _code_signs(stream, side, tables[1], block, channel, quantised)
+            context.update_average(side, quantised, block, channel, memory)

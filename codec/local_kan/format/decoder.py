@@ -5,24 +5,24 @@ from numpy.typing import NDArray
 
 from neaf.codec.audio.recording import Samples, Source
 from neaf.codec.bitstream.container import Header
-from neaf.codec.local_kan.format import network as prior
+from neaf.codec.local_kan.format import network
 from neaf.codec.local_kan.format.chunk import Chunk, Observer, read_chunk
 from neaf.codec.local_kan.format.grid import Floats, Grid
-from neaf.codec.local_kan.format.parameters import Settings
+from neaf.codec.local_kan.format.parameters import Parameters
 from neaf.codec.model import LayerInfo
 from neaf.spec.errors import BitstreamError
 
 
-class LocalKanField:
-    def __init__(self, source: Source, settings: Settings) -> None:
-        self._source, self._settings, self._grid = source, settings, Grid(source.rate)
+class LocalKanDecoder:
+    def __init__(self, source: Source, parameters: Parameters) -> None:
+        self._source, self._settings, self._grid = source, parameters, Grid(source.rate)
 
     @property
     def layers(self) -> list[LayerInfo]:
         return [
             LayerInfo("windowed-fourier", (self._source.frames, self._source.channels)),
-            LayerInfo("fourier-kan", (prior.INPUTS, prior.HIDDEN, prior.HARMONICS[0])),
-            LayerInfo("fourier-kan", (prior.HIDDEN, prior.OUTPUTS, prior.HARMONICS[1])),
+            LayerInfo("fourier-kan", (network.INPUTS, network.HIDDEN, network.HARMONICS[0])),
+            LayerInfo("fourier-kan", (network.HIDDEN, network.OUTPUTS, network.HARMONICS[1])),
         ]
 
     @property
@@ -40,15 +40,15 @@ class LocalKanField:
         if not payload:
             return np.zeros((frames, self._source.channels), np.float32)
         chunk = self.read(index, payload)
-        spilled = chunk.basis.unfold_joins(chunk.signal(chunk.carrier(index)), chunk.knots)
-        return self._to_scale(np.stack(list(spilled[:, :frames]), axis=1))
+        extended = chunk.basis.unfold_joins(chunk.signal(chunk.carrier(index)), chunk.partition)
+        return self._to_scale(np.stack(list(extended[:, :frames]), axis=1))
 
     def evaluate(self, index: int, payload: bytes, positions: NDArray[np.float64]) -> Samples:
         if not payload:
             return np.zeros((len(positions), self._source.channels), np.float32)
         chunk, times = self.read(index, payload), positions - index * self._grid.chunk_frames
-        coefficients = chunk.basis.analyse(chunk.signal(chunk.carrier(index)), chunk.knots)
-        return self._to_scale(chunk.basis.evaluate(coefficients, chunk.knots, times))
+        coefficients = chunk.basis.analyse(chunk.signal(chunk.carrier(index)), chunk.partition)
+        return self._to_scale(chunk.basis.evaluate(coefficients, chunk.partition, times))
 
     def _to_scale(self, values: Floats) -> Samples:
         exponent = self._settings.exponent
@@ -65,15 +65,16 @@ def scale(values: Floats, exponent: int) -> Floats:
     return values
 
 
-def open_weights(header: Header, weights: bytes) -> LocalKanField:
+def open_weights(header: Header, weights: bytes) -> LocalKanDecoder:
     if header.chunk_frames != Grid(header.source.rate).chunk_frames:
         raise BitstreamError("the bitstream is damaged: local-kan has no chunks of that length")
-    return LocalKanField(header.source, Settings.from_bytes(weights))
+    return LocalKanDecoder(header.source, Parameters.from_bytes(weights))
 
 
 def warm_up() -> None:
     """Compile the decoder's kernels, or load them from the cache."""
-    field = LocalKanField(Source(48_000, 2, 1024), Settings(0, 1, 0, 0))
-    payload = bytes(10) + bytes(range(1, 256))  # the zeros make sound knots, and the rest is noise
+    field = LocalKanDecoder(Source(48_000, 2, 1024), Parameters(0, 1, 0, 0))
+    # The zeros make valid blocks, and the rest is noise.
+    payload = bytes(10) + bytes(range(1, 256))
     field.render(0, payload)
     field.evaluate(0, payload, np.zeros(1))

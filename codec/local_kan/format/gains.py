@@ -9,7 +9,13 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from neaf.codec.bitstream.range_coder import Odds, Stream, code_adaptive, code_bits, code_integer
+from neaf.codec.bitstream.range_coder import (
+    Contexts,
+    Stream,
+    code_adaptive,
+    code_bits,
+    code_integer,
+)
 from neaf.codec.local_kan.format.basis import Basis
 from neaf.codec.local_kan.format.grid import Floats, Grid, Ints
 from neaf.codec.local_kan.format.logarithms import eighths
@@ -102,9 +108,9 @@ def remember(memory: Memory, channel: int, row: int, band: int, value: int) -> N
 
 
 @kernel
-def code_wavelets(stream: Stream, odds: Odds, wavelets: Wavelets) -> None:
+def code_wavelets(stream: Stream, contexts: Contexts, wavelets: Wavelets) -> None:
     channels, tiles, _, bands = wavelets.shape
-    memory, flags = new_memory(channels, bands), odds[CONTEXTS]
+    memory, flags = new_memory(channels, bands), contexts[CONTEXTS]
     for tile in range(tiles):
         for channel in range(channels):
             for row in range(TILE_HOPS):
@@ -116,7 +122,7 @@ def code_wavelets(stream: Stream, odds: Odds, wavelets: Wavelets) -> None:
                         int(own[band]),
                     )
                     if code_adaptive(stream, flags, context, int(value != 0)):
-                        size = 1 + abs(code_integer(stream, odds[context >> 1], abs(value) - 1))
+                        size = 1 + abs(code_integer(stream, contexts[context >> 1], abs(value) - 1))
                         value = min(size, MAX_WAVELET) * (
                             1 - 2 * code_bits(stream, 1, int(value < 0))
                         )

@@ -16,37 +16,43 @@ HOP_UNITS = 4
 MAX_BLOCK_UNITS = 256
 # Block lengths in units: those with no prime factor above 7, which transform quickly.
 LENGTHS = np.array([n for n in range(1, MAX_BLOCK_UNITS + 1) if 210**8 % n == 0])
-# How far a window's slope reaches to each side of its knot, in half units.
-REACHES = np.array([0, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 192, 256])
+# How far a window's slope reaches to each side of its boundary, in half units.
+OVERLAPS = np.array(
+    [0, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 128, 192, 256]
+)
 FINE_FROM_HZ, FINE_TO_HZ = 1500, 19_000
 FINE_WIDTH = 22  # a fine band is this many times narrower than its frequency
 
-LEVELS_PER_OCTAVE = 64  # steps and noise are amplitudes on a logarithmic scale
-FULL_SCALE_LEVEL = 32 * LEVELS_PER_OCTAVE
-MAX_LEVEL = 42 * LEVELS_PER_OCTAVE
-AMPLITUDES = np.exp2((np.arange(MAX_LEVEL + 1) - FULL_SCALE_LEVEL) / LEVELS_PER_OCTAVE).astype("f4")
+FACTORS_PER_OCTAVE = 64  # steps and noise are amplitudes on a logarithmic scale
+FULL_SCALE_FACTOR = 32 * FACTORS_PER_OCTAVE
+MAX_SCALE_FACTOR = 42 * FACTORS_PER_OCTAVE
+AMPLITUDES = np.exp2(
+    (np.arange(MAX_SCALE_FACTOR + 1) - FULL_SCALE_FACTOR) / FACTORS_PER_OCTAVE
+).astype("f4")
 
 
-def level_of(amplitude: Floats) -> Floats:
-    level = FULL_SCALE_LEVEL + LEVELS_PER_OCTAVE * np.log2(np.maximum(amplitude, AMPLITUDES[1]))
-    return np.asarray(np.minimum(level, MAX_LEVEL), np.float32)
+def scale_factor_of(amplitude: Floats) -> Floats:
+    scale_factor = FULL_SCALE_FACTOR + FACTORS_PER_OCTAVE * np.log2(
+        np.maximum(amplitude, AMPLITUDES[1])
+    )
+    return np.asarray(np.minimum(scale_factor, MAX_SCALE_FACTOR), np.float32)
 
 
 @dataclass(frozen=True)
-class Knots:
+class Partition:
     """Where a chunk's blocks meet, and how far each window's slope reaches, both in frames."""
 
-    at: Ints
-    reach: Ints
+    bounds: Ints
+    overlap: Ints
 
     @property
     def lengths(self) -> Ints:
-        return np.diff(self.at)
+        return np.diff(self.bounds)
 
     @property
     def blocks(self) -> tuple[Ints, Ints, Ints, Ints]:
-        """Each block's start, end, left reach and right reach."""
-        return self.at[:-1], self.at[1:], self.reach[:-1], self.reach[1:]
+        """Each block's start, end, left overlap and right overlap."""
+        return self.bounds[:-1], self.bounds[1:], self.overlap[:-1], self.overlap[1:]
 
 
 @dataclass(frozen=True)
@@ -55,12 +61,12 @@ class Grid:
 
     @cached_property
     def unit(self) -> int:
-        """Knots lie on multiples of this many frames: 1.3 to 2.7 ms at the usual rates."""
+        """Blocks start at multiples of this many frames: 1.3 to 2.7 ms at the usual rates."""
         return min(max(1 << ((self.rate - 1) // 750).bit_length(), 4), 256)
 
     @property
     def hop(self) -> int:
-        """The time step of the gain field and of the hearing model."""
+        """The time step of the gain field and of the psychoacoustic model."""
         return HOP_UNITS * self.unit
 
     @property
@@ -69,7 +75,7 @@ class Grid:
 
     @property
     def overlap_frames(self) -> int:
-        return int(REACHES[-1]) * self.unit // 2
+        return int(OVERLAPS[-1]) * self.unit // 2
 
     @cached_property
     def edges_hz(self) -> Ints:
@@ -108,10 +114,10 @@ def per_bin(values: NDArray[Number], bins: Ints) -> NDArray[Number]:
     return rows.repeat(np.diff(bins).ravel(), axis=1)
 
 
-def band_sums(values: Floats, at: Ints, bins: Ints) -> Floats:
+def band_sums(values: Floats, bounds: Ints, bins: Ints) -> Floats:
     """From (channels, span) to (blocks, channels, bands)."""
     sums = np.add.reduceat(
-        np.pad(values, ((0, 0), (0, 1))), (at[:-1, None] + bins[:, :-1]).ravel(), 1
+        np.pad(values, ((0, 0), (0, 1))), (bounds[:-1, None] + bins[:, :-1]).ravel(), 1
     )
     return np.asarray(
         (sums.reshape(len(values), len(bins), -1) * (np.diff(bins) > 0)).swapaxes(0, 1)

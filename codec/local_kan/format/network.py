@@ -1,4 +1,4 @@
-"""The Fourier-KANs that give the odds of each magnitude and each sign, as integer tables.
+"""The Fourier-KANs that give the probabilities of each magnitude and each sign, as integer tables.
 
 Every edge of a KAN is a function of one number, so a layer is a sum of table rows. Four 15-bit
 lanes share one 64-bit word, and one addition serves them all.
@@ -30,7 +30,7 @@ MAX_WEIGHT = 32_767
 SIZES = HIDDEN * 2 * HARMONICS[0] * INPUTS, HIDDEN, OUTPUTS * 2 * HARMONICS[1] * HIDDEN, OUTPUTS
 WEIGHT_COUNT = sum(SIZES)
 BUILT_IN_FILE = "starting-weights.bin"
-FLAT, SHAPED, SIGNS = range(3)  # the built-in networks
+FLAT_NETWORK, PERCEPTUAL_NETWORK, SIGN_NETWORK = range(3)  # the built-in networks
 
 _LANE_BITS = 15
 _MAX_LOGIT = 2047
@@ -39,8 +39,8 @@ _HIDDEN_SHIFT = (TURN // HIDDEN_STEPS).bit_length() - 1
 # No entry of these tables is near a tie, so any library's cosine and power round alike.
 _ONE = 4096
 _COSINES = np.rint(_ONE * np.cos(2 * np.pi * np.arange(HIDDEN_STEPS) / HIDDEN_STEPS)).astype("i8")
-_ODDS = 2.0 ** ((np.arange(512) - 255.5) / 16)
-ZERO_SHARES = np.clip(np.rint(TOTAL / (1 + _ODDS)), 1, TOTAL - 1).astype(np.int32)  # by `slot`
+_RATIOS = 2.0 ** ((np.arange(512) - 255.5) / 16)
+ZERO_SHARES = np.clip(np.rint(TOTAL / (1 + _RATIOS)), 1, TOTAL - 1).astype(np.int32)  # by `slot`
 
 
 @cache
@@ -78,21 +78,21 @@ def to_input(value: int) -> int:
 
 
 @inline
-def band_part(first: Ints, seen: Bytes) -> Hidden:
+def band_part(first: Ints, features: Bytes) -> Hidden:
     """What the band's inputs add to the hidden layer."""
     low = high = 0
     for index in range(BIN_INPUTS, INPUTS):
-        low += int(first[index, seen[index], 0])
-        high += int(first[index, seen[index], 1])
+        low += int(first[index, features[index], 0])
+        high += int(first[index, features[index], 1])
     return low & _ANGLE_LANES, high & _ANGLE_LANES
 
 
 @inline
-def hidden_layer(first: Ints, from_band: Hidden, seen: Bytes) -> Hidden:
+def hidden_layer(first: Ints, from_band: Hidden, features: Bytes) -> Hidden:
     low, high = from_band
     for index in range(BIN_INPUTS):
-        low += int(first[index, seen[index], 0])
-        high += int(first[index, seen[index], 1])
+        low += int(first[index, features[index], 0])
+        high += int(first[index, features[index], 1])
     return low, high
 
 

@@ -1,32 +1,32 @@
-"""From points to coefficients, with seeded noise in the place of zeros."""
+"""From quantised values to coefficients, with seeded noise in the place of zeros."""
 
 import numpy as np
 
-from neaf.codec.local_kan.format import scale_factors as levels
+from neaf.codec.local_kan.format import scale_factors
 from neaf.codec.local_kan.format.basis import Basis
-from neaf.codec.local_kan.format.context import Frame, Points
-from neaf.codec.local_kan.format.grid import AMPLITUDES, Floats, Ints, Knots
+from neaf.codec.local_kan.format.context import Quantised, SideInfo
+from neaf.codec.local_kan.format.grid import AMPLITUDES, Floats, Ints, Partition
 from neaf.codec.local_kan.format.logarithms import eighths
 from neaf.codec.local_kan.format.scale_factors import BLOCK, CHANNEL, HIGH, LOW, Cells
 from neaf.codec.runtime.kernel import float_kernel, kernel
 
-LIFT_PARTS = 64  # of a step
+OFFSET_PARTS = 64  # of a step
 _SHORT_FROM_HZ = 750
 _SHORT_UNITS = 2
 
 
-def carrier(basis: Basis, knots: Knots, channels: int, index: int) -> Floats:
+def carrier(basis: Basis, partition: Partition, channels: int, index: int) -> Floats:
     """(channels, span): coefficients of noise with unit power and as even an envelope as can be.
 
     Chance swells of the noise would add to those of the recording and double the error in the
     envelope. Random signs have none at the scale of their own blocks. So high bands, where the ear
     is quick, take their signs in very short blocks, and low bands in the chunk's own.
     """
-    signs = _signs(channels, knots.at[-1], index)
+    signs = _signs(channels, partition.bounds[-1], index)
     short = basis.from_short(signs.reshape(channels, -1, _SHORT_UNITS * basis.grid.unit).copy())
-    coefficients = basis.analyse(short, knots)
-    lows = np.minimum(2 * _SHORT_FROM_HZ * knots.lengths // basis.grid.rate, knots.lengths)
-    _copy_lows(signs, knots.at, lows, coefficients)
+    coefficients = basis.analyse(short, partition)
+    lows = np.minimum(2 * _SHORT_FROM_HZ * partition.lengths // basis.grid.rate, partition.lengths)
+    _copy_lows(signs, partition.bounds, lows, coefficients)
     return coefficients
 
 
@@ -47,53 +47,61 @@ def _signs(channels: int, span: int, index: int) -> Floats:
 
 
 @kernel
-def _copy_lows(signs: Floats, at: Ints, lows: Ints, coefficients: Floats) -> None:
+def _copy_lows(signs: Floats, bounds: Ints, lows: Ints, coefficients: Floats) -> None:
     for channel in range(len(signs)):
         for block in range(len(lows)):
-            for n in range(at[block], at[block] + lows[block]):
+            for n in range(bounds[block], bounds[block] + lows[block]):
                 coefficients[channel, n] = signs[channel, n]
 
 
 @kernel
 def describe_cells(
-    frame: Frame, points: Points, places: Ints, quanta: tuple[int, int], dense: int
+    side: SideInfo, quantised: Quantised, places: Ints, quanta: tuple[int, int], dense: int
 ) -> Cells:
-    """A cell with `dense` sixteenths or more of its points off zero gets no noise."""
+    """A cell with `dense` sixteenths or more of its quantised values off zero gets no noise."""
     kinds, anchors, cell_quanta = np.zeros((3, len(places)), np.int64)
     for cell in range(len(places)):
         block, channel, low = places[cell, BLOCK], places[cell, CHANNEL], places[cell, LOW]
-        start, length = frame.at[block], frame.at[block + 1] - frame.at[block]
-        kind = levels.NOISE_ALONE
-        if low < frame.tops[block, channel]:
-            first, last, count = frame.bins[block, low], frame.bins[block, places[cell, HIGH]], 0
+        start, length = side.bounds[block], side.bounds[block + 1] - side.bounds[block]
+        kind = scale_factors.NOISE_ALONE
+        if low < side.bandwidths[block, channel]:
+            first, last, count = side.bins[block, low], side.bins[block, places[cell, HIGH]], 0
             for n in range(start + first, start + last):
-                count += int(points[channel, n] != 0)
+                count += int(quantised[channel, n] != 0)
             sparseness = eighths(last - first + 1) - eighths(count + 1)
-            anchors[cell] = max(frame.steps[block, channel, low] - 24 - sparseness, 1)
-            kind = levels.UNSENT if 16 * count >= dense * (last - first) else levels.NOISE_BETWEEN
-        # Shorter blocks are heard more briefly, and get coarser levels.
-        quantum = quanta[int(kind != levels.NOISE_ALONE)] * (96 - eighths(length // frame.unit))
+            anchors[cell] = max(side.steps[block, channel, low] - 24 - sparseness, 1)
+            kind = (
+                scale_factors.UNSENT
+                if 16 * count >= dense * (last - first)
+                else scale_factors.NOISE_BETWEEN
+            )
+        # Shorter blocks are heard more briefly, and get coarser scale factors.
+        quantum = quanta[int(kind != scale_factors.NOISE_ALONE)] * (
+            96 - eighths(length // side.unit)
+        )
         kinds[cell], cell_quanta[cell] = kind, quantum >> 6
-    return Cells(places, kinds, anchors, cell_quanta)
+    return Cells(places, kinds, anchors, cell_quanta, side.steps.shape)
 
 
 @float_kernel
-def dequantise(frame: Frame, points: Points, lift: int, noise: Ints, carrier: Floats) -> Floats:
-    coefficients = np.empty(points.shape, np.float32)
-    outward = np.float32(lift / LIFT_PARTS)
+def dequantise(
+    side: SideInfo, quantised: Quantised, offset: int, noise: Ints, carrier: Floats
+) -> Floats:
+    coefficients = np.empty(quantised.shape, np.float32)
+    outward = np.float32(offset / OFFSET_PARTS)
     for block in range(len(noise)):
-        start, bins = frame.at[block], frame.bins[block]
-        for channel in range(len(points)):
-            own, hiss = points[channel, start:], carrier[channel, start:]
+        start, bins = side.bounds[block], side.bins[block]
+        for channel in range(len(quantised)):
+            own, hiss = quantised[channel, start:], carrier[channel, start:]
             out = coefficients[channel, start:]
             for band in range(noise.shape[2]):
-                step, level = (
-                    AMPLITUDES[frame.steps[block, channel, band]],
+                step, scale_factor = (
+                    AMPLITUDES[side.steps[block, channel, band]],
                     noise[block, channel, band],
                 )
-                fill = AMPLITUDES[level] if level else np.float32(0)
+                fill = AMPLITUDES[scale_factor] if scale_factor else np.float32(0)
                 for n in range(np.uint64(bins[band]), np.uint64(bins[band + 1])):
-                    point = np.float32(own[n])
-                    lifted = step * (point + (outward if point > 0 else -outward))
-                    out[n] = lifted if point else fill * hiss[n]
+                    value = np.float32(own[n])
+                    rebuilt = step * (value + (outward if value > 0 else -outward))
+                    out[n] = rebuilt if value else fill * hiss[n]
     return coefficients

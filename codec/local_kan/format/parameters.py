@@ -6,55 +6,63 @@ from functools import cached_property
 import numpy as np
 
 from neaf.codec.bitstream import range_coder as rc
-from neaf.codec.local_kan.format import network as prior
+from neaf.codec.local_kan.format import network
 from neaf.codec.local_kan.format.basis import MAX_STEEPNESS
-from neaf.codec.local_kan.format.coefficients import PARITY_CHECKS, transitions
+from neaf.codec.local_kan.format.coefficients import PARITY_CHECKS, state_transitions
 from neaf.codec.local_kan.format.grid import Ints
 from neaf.spec.errors import BitstreamError
 
 # name: (bits, least, most)
 _FIELDS = {
     "exponent": (9, -150, 128),
-    "shaped": (1, 0, 1),
+    "perceptual": (1, 0, 1),
     "steepness": (4, 0, MAX_STEEPNESS),
     "trellis": (3, 0, len(PARITY_CHECKS) - 1),
-    "grain": (8, 0, 255),
+    "weight_step": (8, 0, 255),
 }
 
 
 @dataclass(frozen=True)
-class Settings:
+class Parameters:
     exponent: int  # the audio is coded divided by 2**exponent
-    shaped: int  # whether steps vary, zeros are filled with noise and there is a gain field
+    perceptual: int  # whether steps vary, zeros are filled with noise and there is a gain field
     steepness: int  # of the windows
     trellis: int  # it has 4 << trellis states
-    grain: int = 0  # the unit of `changes`; 0 if there are none
-    changes: Ints = field(default_factory=lambda: np.zeros(prior.WEIGHT_COUNT, np.int64))
+    weight_step: int = 0  # the unit of `changes`; 0 if there are none
+    changes: Ints = field(default_factory=lambda: np.zeros(network.WEIGHT_COUNT, np.int64))
+
+    @property
+    def built_in(self) -> Ints:
+        """The magnitude network, before `changes`."""
+        number = network.PERCEPTUAL_NETWORK if self.perceptual else network.FLAT_NETWORK
+        return network.built_in_weights(number)
 
     @cached_property
     def weights(self) -> Ints:
-        weights = prior.built_in_weights(self.shaped) + self.grain * self.changes
-        return np.asarray(np.clip(weights, -prior.MAX_WEIGHT, prior.MAX_WEIGHT))
+        weights = self.built_in + self.weight_step * self.changes
+        return np.asarray(np.clip(weights, -network.MAX_WEIGHT, network.MAX_WEIGHT))
 
     @cached_property
-    def tables(self) -> tuple[prior.Tables, prior.Tables]:
+    def tables(self) -> tuple[network.Tables, network.Tables]:
         """For magnitudes, and for signs."""
-        return prior.tabulate(self.weights), prior.tabulate(prior.built_in_weights(prior.SIGNS))
+        return network.tabulate(self.weights), network.tabulate(
+            network.built_in_weights(network.SIGN_NETWORK)
+        )
 
     @cached_property
-    def moves(self) -> Ints:
-        return transitions(self.trellis)
+    def transitions(self) -> Ints:
+        return state_transitions(self.trellis)
 
     def to_bytes(self) -> bytes:
-        stream = rc.writer(8 * prior.WEIGHT_COUNT)
+        stream = rc.writer(8 * network.WEIGHT_COUNT)
         _code(stream, {name: getattr(self, name) for name in _FIELDS}, self.changes)
         return rc.finish(stream)
 
     @staticmethod
-    def from_bytes(data: bytes) -> "Settings":
-        changes = np.zeros(prior.WEIGHT_COUNT, np.int64)
+    def from_bytes(data: bytes) -> "Parameters":
+        changes = np.zeros(network.WEIGHT_COUNT, np.int64)
         values = _code(rc.reader(data), dict.fromkeys(_FIELDS, 0), changes)
-        return Settings(**values, changes=changes)
+        return Parameters(**values, changes=changes)
 
 
 def code_fields(
@@ -71,6 +79,6 @@ def code_fields(
 
 def _code(stream: rc.Stream, values: dict[str, int], changes: Ints) -> dict[str, int]:
     values = code_fields(stream, _FIELDS, values)
-    if values["grain"]:
-        rc.code_integers(stream, rc.new_odds(1)[0], changes)
+    if values["weight_step"]:
+        rc.code_integers(stream, rc.new_contexts(1)[0], changes)
     return values

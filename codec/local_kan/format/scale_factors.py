@@ -1,4 +1,4 @@
-"""Coding a field of levels over time and frequency: the steps, and the noise that fills zeros.
+"""Coding scale factors over time and frequency: step sizes, and the noise that fills zeros.
 
 Each cell is predicted from its neighbours by a linear filter that learns as it goes, in integers,
 and only a rounded correction is sent.
@@ -8,15 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neaf.codec.bitstream.range_coder import Odds, Stream, code_integer, is_writing
-from neaf.codec.local_kan.format.grid import MAX_LEVEL, Floats, Ints
+from neaf.codec.bitstream.range_coder import Contexts, Stream, code_integer
+from neaf.codec.local_kan.format.grid import MAX_SCALE_FACTOR, Ints
 from neaf.codec.runtime.kernel import inline, kernel
 
 BLOCK, CHANNEL, LOW, HIGH = range(4)  # a cell's columns; it spans the bands from LOW up to HIGH
 STEP, NOISE_ALONE, NOISE_BETWEEN, UNSENT = range(4)  # a cell's kinds
 CONTEXTS = 5
-_STICKINESS = 1.1  # bits that a writer charges for correcting a level at all
-_FIRST_LEVEL = 1500
+_FIRST_SCALE_FACTOR = 1500
 _MAX_TAP = 1 << 17
 # (kind, second of a pair, feature) in 1/256: where each filter starts.
 TAPS = np.array(
@@ -36,39 +35,44 @@ TAPS = np.array(
     ]
 )
 _FEATURES = TAPS.shape[2]
-_LATEST, _SLOW, _CHANGE, _ANCHOR, _EFFORT = range(5)
+_LATEST, _SLOW, _CHANGE, _ANCHOR, _ACTIVITY = range(5)
+
+
+# What runs along a block's cells.
+_LOWER, _LOWER_CHANGE, _DRIFT, _LOWER_SLOW, _OTHER_CHANGE, _LOWER_ACTIVITY, _BASE = range(7)
 
 
 class Cells(NamedTuple):
     places: Ints  # (cells, 4), in coding order
     kinds: Ints
     anchors: Ints  # what the coefficients suggest for the cell
-    quanta: Ints  # the levels that one unit of correction is worth
+    quanta: Ints  # what one unit of correction is worth
+    shape: tuple[int, int, int]  # blocks, channels, bands
+
+
+class Predictor(NamedTuple):
+    past: Ints  # (channels, 5, bands)
+    started: Ints  # for each channel: whether a block of it is complete
+    taps: Ints
+    inputs: Ints
+    running: Ints
+    result: Ints  # (blocks, channels, bands)
 
 
 @kernel
-def cut_cells(bins: Ints, tops: Ints, least_bins: int, least_bands: int) -> Ints:
-    """Group each block's bands below its top, from the lowest up, until a group is wide enough."""
-    places, count = np.empty((tops.sum(), 4), np.int64), 0
-    for block in range(len(tops)):
-        for channel in range(tops.shape[1]):
-            low, top = 0, tops[block, channel]
-            for high in range(1, top + 1):
+def cut_cells(bins: Ints, bandwidths: Ints, least_bins: int, least_bands: int) -> Ints:
+    """Group each block's coded bands, from the lowest up, until a group is wide enough."""
+    places, count = np.empty((bandwidths.sum(), 4), np.int64), 0
+    for block in range(len(bandwidths)):
+        for channel in range(bandwidths.shape[1]):
+            low, bandwidth = 0, bandwidths[block, channel]
+            for high in range(1, bandwidth + 1):
                 wide = bins[block, high] - bins[block, low] >= least_bins
-                if high == top or (wide and high - low >= least_bands):
+                if high == bandwidth or (wide and high - low >= least_bands):
                     places[count, BLOCK], places[count, CHANNEL] = block, channel
                     places[count, LOW], places[count, HIGH] = low, high
                     low, count = high, count + 1
     return places[:count]
-
-
-@kernel
-def cell_sums(values: Floats, places: Ints) -> Floats:
-    sums = np.zeros(len(places), np.float32)
-    for cell in range(len(places)):
-        for band in range(places[cell, LOW], places[cell, HIGH]):
-            sums[cell] += values[places[cell, BLOCK], places[cell, CHANNEL], band]
-    return sums
 
 
 @inline
@@ -79,91 +83,97 @@ def _mean(row: Ints, low: int, high: int) -> int:
     return total // (high - low)
 
 
+@kernel
+def new_predictor(cells: Cells) -> Predictor:
+    _, channels, bands = cells.shape
+    past, started = np.zeros((channels, 5, bands), np.int64), np.zeros(channels, np.int64)
+    inputs, running = np.zeros(_FEATURES, np.int64), np.zeros(7, np.int64)
+    return Predictor(past, started, TAPS << 8, inputs, running, np.zeros(cells.shape, np.int64))
+
+
 @inline
-def _choose(miss: float, importance: float, quantum: int) -> int:
-    """The correction that is worth its bits: the nearest, one nearer to zero, or none."""
-    size, price = abs(miss) / quantum, importance * quantum * quantum
-    best, least = 0, price * size * size
-    for correction in range(max(int(size - 0.5 / max(price, 1e-9)), 1), int(size) + 2):
-        cost = price * (size - correction) ** 2 + _STICKINESS + min(correction, 4 + correction / 4)
-        if cost < least:
-            best, least = correction, cost
-    return best if miss > 0 else -best
+def predict(predictor: Predictor, cells: Cells, cell: int) -> tuple[int, int]:
+    """A cell's expected scale factor, and the context of its correction."""
+    past, started, taps, inputs, running, _ = predictor
+    channel, low, high = (
+        cells.places[cell, CHANNEL],
+        cells.places[cell, LOW],
+        cells.places[cell, HIGH],
+    )
+    kind, anchor = cells.kinds[cell], cells.anchors[cell]
+    own, other, paired, known = past[channel], past[channel & ~1], channel & 1, started[channel]
+    if low == 0:
+        for index in range(len(running)):
+            running[index] = 0
+        running[_LOWER] = own[_LATEST, 0] if known else _FIRST_SCALE_FACTOR
+    base = running[_BASE] = _mean(own[_LATEST], low, high) if known else running[_LOWER]
+    inputs[0], inputs[1], inputs[2] = (
+        running[_LOWER_CHANGE],
+        running[_DRIFT],
+        running[_LOWER] - base,
+    )
+    inputs[3] = (_mean(own[_SLOW], low, high) - base) * known
+    inputs[4] = (own[_LATEST, min(high, own.shape[1] - 1)] - base) * known
+    inputs[5] = _mean(other[_CHANGE], low, high) * paired
+    inputs[6] = (_mean(other[_LATEST], low, high) - base) * paired * started[channel & ~1]
+    inputs[7] = (anchor - base) * (anchor > 0)
+    inputs[8], inputs[9] = -running[_LOWER_SLOW], running[_OTHER_CHANGE]
+    inputs[10] = (anchor - own[_ANCHOR, low]) * (anchor > 0 and own[_ANCHOR, low] > 0)
+    inputs[11] = 32
+    if kind == UNSENT:
+        return anchor, 0
+    total = 0
+    for index in range(_FEATURES):
+        total += taps[kind, paired, index] * inputs[index]
+    activity = running[_LOWER_ACTIVITY] + own[_ACTIVITY, low] + other[_ACTIVITY, low] * paired
+    return base + ((total + 32_768) >> 16), kind * CONTEXTS + min((activity + 3) >> 3, CONTEXTS - 1)
+
+
+@inline
+def update(predictor: Predictor, cells: Cells, cell: int, expected: int, correction: int) -> None:
+    """Learn from the cell that was just predicted, and store its scale factor."""
+    past, started, taps, inputs, running, result = predictor
+    places, kind = cells.places, cells.kinds[cell]
+    block, channel = places[cell, BLOCK], places[cell, CHANNEL]
+    low, high, own, known = places[cell, LOW], places[cell, HIGH], past[channel], started[channel]
+    value, activity = expected, 0
+    if kind != UNSENT:
+        value = min(max(expected + correction * cells.quanta[cell], 1), MAX_SCALE_FACTOR)
+        activity = (running[_LOWER_ACTIVITY] + 12 * min(abs(correction), 4)) >> 1
+        own_taps, power = taps[kind, channel & 1], 20_000
+        for index in range(_FEATURES):
+            power += inputs[index] * inputs[index]
+        pull = ((value - expected) << 20) // power
+        for index in range(_FEATURES):
+            tap = own_taps[index] + ((pull * inputs[index] + 512) >> 10)
+            own_taps[index] = min(max(tap, -_MAX_TAP), _MAX_TAP)
+    change = (value - running[_BASE]) * known
+    drift = (running[_DRIFT] + inputs[0]) >> 1 if low else change
+    running[_LOWER], running[_LOWER_CHANGE], running[_DRIFT] = value, change, drift
+    running[_LOWER_SLOW], running[_OTHER_CHANGE] = inputs[3], inputs[5]
+    running[_LOWER_ACTIVITY] = activity
+    last = cell + 1 == len(places) or places[cell + 1, LOW] == 0
+    for band in range(low, own.shape[1] if last else high):
+        # Bands above the bandwidth keep their shape, and move with the last cell.
+        moved = value if band < high or not known else own[_LATEST, band] + drift
+        moved = min(max(moved, 1), MAX_SCALE_FACTOR)
+        own[_SLOW, band] = (3 * own[_SLOW, band] + moved + 2) >> 2 if known else moved
+        own[_LATEST, band], own[_CHANGE, band] = moved, change
+        own[_ANCHOR, band] = cells.anchors[cell]
+        own[_ACTIVITY, band] = (own[_ACTIVITY, band] + activity) >> 1
+        if kind == STEP or (band < high and kind != UNSENT):
+            result[block, channel, band] = moved
+    if last:
+        started[channel] = 1
 
 
 @kernel
-def code_levels(
-    stream: Stream,
-    cells: Cells,
-    odds: Odds,
-    taps: Ints,
-    wanted: Floats,
-    importance: Floats,
-    levels: Ints,
-) -> None:
-    """Fill `levels` (blocks, channels, bands). A writer comes as near to `wanted` as is worth it:
-    `importance` is the bits that a cell's squared miss costs."""
-    places, kinds, anchors, quanta = cells
-    _, channels, bands = levels.shape
-    past, started = np.zeros((channels, 5, bands), np.int64), np.zeros(channels, np.bool_)
-    features = np.zeros(_FEATURES, np.int64)
-    lower = change = drift = lower_slow = other_change = effort = 0
-    for cell in range(len(places)):
-        block, channel = places[cell, BLOCK], places[cell, CHANNEL]
-        low, high, kind = places[cell, LOW], places[cell, HIGH], kinds[cell]
-        own, other, paired = past[channel], past[channel & ~1], channel & 1
-        if low == 0:
-            lower = own[_LATEST, 0] if started[channel] else _FIRST_LEVEL
-            change = drift = lower_slow = other_change = effort = 0
-        base = _mean(own[_LATEST], low, high) if started[channel] else lower
-        slow = _mean(own[_SLOW], low, high) - base if started[channel] else 0
-        anchored = anchors[cell] > 0
-        features[0], features[1], features[2], features[3] = change, drift, lower - base, slow
-        features[4] = own[_LATEST, min(high, bands - 1)] - base if started[channel] else 0
-        features[5] = _mean(other[_CHANGE], low, high) * paired
-        features[6] = (_mean(other[_LATEST], low, high) - base) * (paired & started[channel & ~1])
-        features[7] = (anchors[cell] - base) * anchored
-        features[8], features[9] = -lower_slow, other_change
-        last_anchor = own[_ANCHOR, low]
-        features[10] = (anchors[cell] - last_anchor) * (anchored and last_anchor > 0)
-        features[11] = 32
-        if kind == UNSENT:
-            level, effort = anchors[cell], 0
-        else:
-            filter_taps, total, power = taps[kind, paired], 0, 20_000
-            for index in range(_FEATURES):
-                total += filter_taps[index] * features[index]
-                power += features[index] * features[index]
-            expected, correction = base + ((total + 32_768) >> 16), 0
-            if is_writing(stream):
-                miss = wanted[cell] - expected
-                correction = _choose(miss, importance[cell], quanta[cell])
-            unrest = effort + own[_EFFORT, low] + other[_EFFORT, low] * paired
-            context = min((unrest + 3) >> 3, CONTEXTS - 1)
-            correction = code_integer(stream, odds[kind * CONTEXTS + context], correction)
-            level = min(max(expected + correction * quanta[cell], 1), MAX_LEVEL)
-            effort = (effort + 12 * min(abs(correction), 4)) >> 1
-            pull = ((level - expected) << 20) // power
-            for index in range(_FEATURES):
-                tap = filter_taps[index] + ((pull * features[index] + 512) >> 10)
-                filter_taps[index] = min(max(tap, -_MAX_TAP), _MAX_TAP)
-        change = (level - base) * started[channel]
-        drift = (drift + features[0]) >> 1 if low else change
-        lower, lower_slow, other_change = level, slow, features[5]
-        last = cell + 1 == len(places) or places[cell + 1, LOW] == 0
-        for band in range(low, bands if last else high):
-            # Bands above the top keep their shape, and move with the last cell.
-            moved = level if band < high or not started[channel] else own[_LATEST, band] + drift
-            moved = min(max(moved, 1), MAX_LEVEL)
-            own[_SLOW, band] = (
-                (3 * own[_SLOW, band] + moved + 2) >> 2 if started[channel] else moved
-            )
-            own[_LATEST, band], own[_CHANGE, band] = moved, change
-            own[_ANCHOR, band], own[_EFFORT, band] = (
-                anchors[cell],
-                (own[_EFFORT, band] + effort) >> 1,
-            )
-            if kind == STEP or (band < high and kind != UNSENT):
-                levels[block, channel, band] = moved
-        if last:
-            started[channel] = True
+def code_corrections(stream: Stream, contexts: Contexts, cells: Cells, corrections: Ints) -> Ints:
+    """Returns the scale factors, (blocks, channels, bands)."""
+    predictor = new_predictor(cells)
+    for cell in range(len(corrections)):
+        expected, context = predict(predictor, cells, cell)
+        if cells.kinds[cell] != UNSENT:
+            corrections[cell] = code_integer(stream, contexts[context], corrections[cell])
+        update(predictor, cells, cell, expected, corrections[cell])
+    return predictor.result

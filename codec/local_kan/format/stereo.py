@@ -16,12 +16,15 @@ def partners(channels: int) -> Ints:
 
 
 @float_kernel
-def rotate(coefficients: Floats, at: Ints, bins: Ints, angles: Ints, direction: int) -> None:
+def rotate(coefficients: Floats, bounds: Ints, bins: Ints, angles: Ints, direction: int) -> None:
     """Turn in place by `angles` (blocks, pairs, bands): 1 before coding, -1 after decoding."""
     blocks, pairs, bands = angles.shape
     for block in range(blocks):
         for pair in range(pairs):
-            a, b = coefficients[2 * pair, at[block] :], coefficients[2 * pair + 1, at[block] :]
+            a, b = (
+                coefficients[2 * pair, bounds[block] :],
+                coefficients[2 * pair + 1, bounds[block] :],
+            )
             for band in range(bands):
                 angle = angles[block, pair, band]
                 cosine, sine = COSINES[angle], np.float32(direction) * SINES[angle]

@@ -105,7 +105,7 @@ def _least_bytes(segmentation: Segmentation, symbols: Symbols) -> int:
 
 
 def _code(stream: rc.Stream, segmentation: Segmentation, symbols: Symbols) -> bool:
-    states = rc.new_odds(_CONTEXTS * (1 + len(segmentation.shapes))).reshape(
+    states = rc.new_contexts(_CONTEXTS * (1 + len(segmentation.shapes))).reshape(
         1 + len(segmentation.shapes), _CONTEXTS, -1
     )
     return _code_chunk(
@@ -116,7 +116,7 @@ def _code(stream: rc.Stream, segmentation: Segmentation, symbols: Symbols) -> bo
 @kernel
 def _code_chunk(
     stream: rc.Stream,
-    states: rc.Odds,
+    states: rc.Contexts,
     shapes: Integers,
     has_bands: bool,
     symbols: Symbols,
@@ -162,7 +162,7 @@ def _code_chunk(
 @kernel
 def _code_matrix(
     stream: rc.Stream,
-    states: rc.Odds,
+    states: rc.Contexts,
     first_row: Integers,
     exponents: Integers,
     matrix: Integers,

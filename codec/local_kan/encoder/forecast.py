@@ -1,27 +1,60 @@
-"""A quick look at every chunk, from which the bytes are shared out before any are spent."""
+"""A quick look at every chunk, which forecasts what it will spend at each lambda."""
+
+import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from neaf.codec.local_kan.encoder import psychoacoustics as hearing
+from neaf.codec.local_kan.encoder import psychoacoustics
+from neaf.codec.local_kan.encoder.presets import Tuning
 from neaf.codec.local_kan.format.basis import Basis
 from neaf.codec.local_kan.format.grid import Floats, Ints
 from neaf.codec.runtime.kernel import float_kernel
 
+Curve = NDArray[np.float64]  # what is expected to be spent at each of CONTROLS
+
+CONTROLS = np.arange(-100, 100, 0.5)
+TINY = 1e-200
+_FINEST_OCTAVES = 52  # below the strongest coefficient's energy, float32 has only rounding left
+_ERROR_BITS = 0.7  # what the error in a coded coefficient is worth
 # A survey counts coefficients by their weighted energy, in half octaves.
 _BELOW_ONE = 160
 ENERGIES = 2.0 ** (np.arange(-_BELOW_ONE, 80) / 2)
 _BLOCK_UNITS = 16
 
 
+def spending(surveys: Floats, for_snr: bool, tuning: Tuning) -> Curve:
+    lambdas = np.exp2(-CONTROLS if for_snr else CONTROLS)[:, None]
+    if for_snr:
+        each = np.minimum(ENERGIES, _ERROR_BITS / lambdas)
+    else:
+        each = np.log1p(tuning.forecast_knee * lambdas * ENERGIES) / math.log(2) / 16
+    return np.asarray(np.einsum("ce,xe->cx", surveys, each) + TINY)
+
+
+def solve(curve: Curve, spent: float) -> float:
+    return float(np.interp(math.log(max(spent, TINY)), np.log(curve), CONTROLS))
+
+
+def limits(survey: Floats, for_snr: bool) -> tuple[float, float]:
+    """The control values between coding nothing and coding everything."""
+    strongest = math.log2(ENERGIES[np.flatnonzero(survey).max(initial=0)])
+    poorest, richest = -strongest - 12, min(_FINEST_OCTAVES - strongest, 70)
+    poorest = min(poorest, richest)
+    return (-richest, -poorest) if for_snr else (poorest, richest)
+
+
 def survey(signal: Floats, basis: Basis, listening: bool) -> Floats:
-    """How many coefficients are at each of ENERGIES, with even knots and pairs as mid and side."""
+    """How many coefficients are at each of ENERGIES, in even blocks of mid and side."""
     grid, length = basis.grid, _BLOCK_UNITS * basis.grid.unit
     spectra = basis.to_short(np.pad(signal, ((0, 0), (0, -signal.shape[1] % length))), length)
-    bins, hz = grid.band_bins(np.array([length]))[0], hearing.centres(grid.edges_hz)
+    bins, hz = grid.band_bins(np.array([length]))[0], psychoacoustics.centres(grid.edges_hz)
     power = _square_pairs(spectra, bins)
     weight = np.ones_like(power)
     if listening:
-        weight = hearing.waveform_weight(np.log2(power + hearing.quiet_power(hz)), hz)
+        weight = psychoacoustics.waveform_weight(
+            np.log2(power + psychoacoustics.quiet_power(hz)), hz
+        )
     return _count(spectra, weight, bins)
 
 

@@ -1,0 +1,66 @@
+"""What the networks had to predict in a coded chunk, as rows to train them on."""
+
+import numpy as np
+
+from neaf.codec.local_kan.format import context
+from neaf.codec.local_kan.format.chunk import Chunk
+from neaf.codec.local_kan.format.coefficients import UNARY
+from neaf.codec.local_kan.format.context import LAG, Quantised, SideInfo
+from neaf.codec.local_kan.format.grid import Ints
+from neaf.codec.local_kan.format.network import INPUTS, Bytes
+from neaf.codec.local_kan.format.signs import SIGN_CONTEXTS, agree, sign_features, sign_rows
+from neaf.codec.runtime.kernel import kernel
+
+# A magnitude's row is the network's inputs and then these. A sign's has instead, for each sign
+# context, 0 if that sign was the opposite, 1 if it had none and 2 if it was the same.
+QUANTISER, COARSE = INPUTS, INPUTS + 1
+
+
+def magnitude_examples(chunk: Chunk) -> Bytes:
+    return _magnitude_examples(chunk.side, chunk.parameters.transitions, chunk.quantised)
+
+
+def sign_examples(chunk: Chunk) -> Bytes:
+    return _sign_examples(chunk.side, chunk.quantised)
+
+
+@kernel
+def _magnitude_examples(side: SideInfo, transitions: Ints, quantised: Quantised) -> Bytes:
+    rows, count = np.empty((quantised.size, INPUTS + 2), np.uint8), 0
+    memory = context.new_memory(len(quantised), (side.bounds[1:] - side.bounds[:-1]).max())
+    neighbours = memory[0]
+    for block in range(len(side.bandwidths)):
+        for channel in range(len(quantised)):
+            context.gather(side, quantised, block, channel, memory)
+            own, running = quantised[channel, side.bounds[block] :], context.begin(neighbours)
+            state, lag = 0, int(side.hints[block, channel, LAG])
+            for band in range(side.bandwidths[block, channel]):
+                for n in range(side.bins[block, band], side.bins[block, band + 1]):
+                    row, value = rows[count], abs(int(own[n]))
+                    context.band_features(side, block, channel, band, row)
+                    shift = context.bin_features(running, neighbours, n, lag, row)
+                    index = (value + 1) >> 1
+                    row[QUANTISER], row[COARSE] = state & 1, min(index >> shift, UNARY)
+                    running = context.advance(running, neighbours, n, lag, value)
+                    state, count = int(transitions[state, index & 1]), count + 1
+            context.update_average(side, quantised, block, channel, memory)
+    return rows[:count]
+
+
+@kernel
+def _sign_examples(side: SideInfo, quantised: Quantised) -> Bytes:
+    rows, count = np.empty((np.count_nonzero(quantised), INPUTS + SIGN_CONTEXTS), np.uint8), 0
+    signs = np.zeros(SIGN_CONTEXTS, np.int32)
+    for block in range(len(side.bandwidths)):
+        for channel in range(len(quantised)):
+            sources, agreement = sign_rows(side, quantised, block, channel), (0, 0, 0)
+            for band in range(side.bandwidths[block, channel]):
+                for n in range(side.bins[block, band], side.bins[block, band + 1]):
+                    if sources[0][n]:
+                        row, sign = rows[count], 1 if sources[0][n] > 0 else -1
+                        context.band_features(side, block, channel, band, row)
+                        sign_features(sources, n, agreement, row, signs)
+                        for neighbour in range(SIGN_CONTEXTS):
+                            row[INPUTS + neighbour] = 1 + sign * signs[neighbour]
+                        agreement, count = agree(agreement, signs, sign), count + 1
+    return rows
