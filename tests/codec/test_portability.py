@@ -50,7 +50,7 @@ def python(*arguments, **environment):
     return subprocess.check_output(
         [sys.executable, *arguments],
         env=os.environ | environment,
-        cwd=Path(__file__).parents[1],
+        cwd=Path(__file__).parents[2],
         text=True,
         timeout=600,
     )
