@@ -38,7 +38,7 @@ _VOICE_RATE_HZ = 16_000
 
 
 @dataclass(frozen=True)
-class Job:
+class Timed:
     label: str
     verb: str  # "encode" or "decode"
     path: Path  # a file, or a folder of files to encode
@@ -60,7 +60,7 @@ def run(speech: Path | None = None, minutes: float = 60, files: int = 1000, only
     with TemporaryDirectory() as name, Server(Path(name, "server")) as server:
         server.wait_until_ready()
         with httpx.Client(base_url=server.url, timeout=None) as http, Client(server.url) as sdk:
-            ways: list[Callable[[Job], None]] = [
+            ways: list[Callable[[Timed], None]] = [
                 partial(_each_file, _library, 1),
                 _command,
                 partial(_each_file, partial(_http, http), _REQUESTS_AT_ONCE),
@@ -71,7 +71,7 @@ def run(speech: Path | None = None, minutes: float = 60, files: int = 1000, only
                 if only in job.label:
                     if not job.path.exists():  # its encode's row was left out
                         _command(
-                            Job("", "encode", job.path.with_suffix(".wav"), {"effort": "fast"})
+                            Timed("", "encode", job.path.with_suffix(".wav"), {"effort": "fast"})
                         )
                     cells = (f"{_typical_s(partial(way, job)):.3g}" for way in ways)
                     print(f"| {job.label} | {' | '.join(cells)} |", flush=True)
@@ -84,7 +84,7 @@ def _voice(path: Path | None) -> Audio:
         return Audio(recording.read(0, recording.source.frames), recording.source.rate)
 
 
-def _jobs(folder: Path, voice: Audio, minutes: float, files: int) -> Iterator[Job]:
+def _jobs(folder: Path, voice: Audio, minutes: float, files: int) -> Iterator[Timed]:
     def clip(name: str, seconds: float, rate: int, channels: int) -> Path:
         pairs = [melody(seconds, rate, seed) for seed in range(channels // 2)]
         soundfile.write(folder / name, np.hstack(pairs), rate)
@@ -100,22 +100,22 @@ def _jobs(folder: Path, voice: Audio, minutes: float, files: int) -> Iterator[Jo
         soundfile.write(folder / name, looped, rate)
         return folder / name
 
-    def decoding(label: str, name: str, **options: Any) -> Job:
-        return Job(f"Decode {label}", "decode", folder / f"{name}.safetensors", options)
+    def decoding(label: str, name: str, **options: Any) -> Timed:
+        return Timed(f"Decode {label}", "decode", folder / f"{name}.safetensors", options)
 
     fast, long = {"effort": "fast"}, f"{minutes:g} min"
     (folder / "many").mkdir()
     for number in range(files):
         talk(f"many/{number}.wav", 0.5, start=number * 4_999)
-    yield Job("Encode 0.3 s, 44.1 kHz stereo", "encode", clip("blip.wav", 0.3, 44_100, 2))
-    yield Job(
+    yield Timed("Encode 0.3 s, 44.1 kHz stereo", "encode", clip("blip.wav", 0.3, 44_100, 2))
+    yield Timed(
         f"Encode {files:,} files of 0.5 s, 16 kHz mono, fast", "encode", folder / "many", fast
     )
-    yield Job("Encode 30 s, 8 kHz mono", "encode", talk("phone.wav", 30, 8_000))
-    yield Job("Encode 10 s, 96 kHz 5.1", "encode", clip("surround.wav", 10, 96_000, 6))
-    yield Job("Encode 10 s, 48 kHz stereo", "encode", clip("song.wav", 10, 48_000, 2))
-    yield Job("Encode it to 30 dB SNR", "encode", clip("snr.wav", 10, 48_000, 2), {"snr": 30})
-    yield Job(f"Encode {long}, 16 kHz mono, fast", "encode", talk("long.wav", 60 * minutes), fast)
+    yield Timed("Encode 30 s, 8 kHz mono", "encode", talk("phone.wav", 30, 8_000))
+    yield Timed("Encode 10 s, 96 kHz 5.1", "encode", clip("surround.wav", 10, 96_000, 6))
+    yield Timed("Encode 10 s, 48 kHz stereo", "encode", clip("song.wav", 10, 48_000, 2))
+    yield Timed("Encode it to 30 dB SNR", "encode", clip("snr.wav", 10, 48_000, 2), {"snr": 30})
+    yield Timed(f"Encode {long}, 16 kHz mono, fast", "encode", talk("long.wav", 60 * minutes), fast)
     yield decoding("the 0.3 s", "blip")
     yield decoding("the 8 kHz mono", "phone")
     yield decoding("the 5.1", "surround")
@@ -138,12 +138,12 @@ def _typical_s(work: Callable[[], None]) -> float:
     return statistics.median(times)
 
 
-def _each_file(work: Callable[[Job, Path], None], at_once: int, job: Job) -> None:
+def _each_file(work: Callable[[Timed, Path], None], at_once: int, job: Timed) -> None:
     with ThreadPoolExecutor(at_once) as pool:
         list(pool.map(partial(work, job), job.files))
 
 
-def _library(job: Job, path: Path) -> None:
+def _library(job: Timed, path: Path) -> None:
     if job.verb == "encode":
         with open_audio(path) as recording:
             encode_recording(recording, EncodeOptions(**job.options))
@@ -152,13 +152,13 @@ def _library(job: Job, path: Path) -> None:
             pass
 
 
-def _command(job: Job) -> None:
+def _command(job: Timed) -> None:
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in job.options.items()]
     output = ["--force"] if job.verb == "encode" else ["-o", os.devnull]
     subprocess.run([*NEAF, job.verb, job.path, *flags, *output], check=True, capture_output=True)
 
 
-def _http(http: httpx.Client, job: Job, path: Path) -> None:
+def _http(http: httpx.Client, job: Timed, path: Path) -> None:
     with (
         path.open("rb") as body,
         http.stream("POST", f"/v1/{job.verb}", params=job.options, content=body) as response,
@@ -167,7 +167,7 @@ def _http(http: httpx.Client, job: Job, path: Path) -> None:
             pass
 
 
-def _sdk(sdk: Client, job: Job, path: Path) -> None:
+def _sdk(sdk: Client, job: Timed, path: Path) -> None:
     if job.verb == "encode":
         sdk.encode(path, **job.options)
     else:

@@ -18,7 +18,7 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
-_SECTION_SAMPLES = "neaf.codec.local_kan.encoder.rate_control._SECTION_SAMPLES"
+SECTION_SAMPLES = "neaf.codec.local_kan.encoder.pipeline.SECTION_SAMPLES"
 
 
 def install():
@@ -77,7 +77,7 @@ def install():
             raise sys.modules["torch"].AcceleratorError("CUDA error: unspecified launch failure")
         if fault == "bug":
             raise ZeroDivisionError("a secret of the worker's")
-        with patch(_SECTION_SAMPLES, 1) if "artist" in recording.source.tags else nullcontext():
+        with patch(SECTION_SAMPLES, 1) if "artist" in recording.source.tags else nullcontext():
             return encode_recording(
                 recording, options, device=device, progress=hold, checkpoints=Noted()
             )
