@@ -21,7 +21,7 @@ from neaf.spec.options import ModelName, SampleFormat
 
 Bitstream = bytes | bytearray | memoryview | str | os.PathLike[str]
 
-VERSION = 1  # the one that is written
+VERSION = 2  # the one that is written
 VERSIONS = range(1, VERSION + 1)
 # The header holds positions in these two, so their order is part of the format.
 _MODELS: tuple[ModelName, ...] = get_args(ModelName)

@@ -103,7 +103,7 @@ def test_a_foreign_file_is_called_foreign(data, message):
 
 def test_a_newer_version_is_called_newer():
     with pytest.raises(BitstreamError, match=r"version 2, from a newer neaf.*upgrade it$"):
-        decode(with_fields(short_bitstream(), {VERSION: 2}))
+        decode(with_fields(short_bitstream(), {VERSION: 3}))
 
 
 def test_an_unknown_model_is_called_newer():
