@@ -10,7 +10,7 @@ import numpy as np
 from neaf.codec.audio.recording import Samples
 from neaf.codec.audio.resample import Resampler
 from neaf.codec.bitstream.container import Bitstream, Container
-from neaf.codec.runtime.threads import map_ahead
+from neaf.codec.runtime.threads import check_cancelled, map_ahead
 from neaf.codec.synthesis import AmplitudeField
 from neaf.spec.errors import LimitError, OptionError
 from neaf.spec.limits import MAX_ARRAY_SAMPLES, MAX_SAMPLES
@@ -104,6 +104,7 @@ class Decoding:
         """The output frames that damaged chunks reach, with neighbours merged."""
         lost: list[range] = []
         for index in chunks:
+            check_cancelled()
             if not self._field.container.is_intact(index):
                 extent = self._field.extent(index)
                 start = extent.start * self.rate // self.source.rate

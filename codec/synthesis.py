@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from neaf.codec.audio.recording import Samples
 from neaf.codec.bitstream.container import Bitstream, Container
 from neaf.codec.registry import load_decoder
-from neaf.codec.runtime.threads import map_ahead
+from neaf.codec.runtime.threads import check_cancelled, map_ahead
 from neaf.spec.errors import BitstreamError, OptionError
 
 
@@ -53,6 +53,7 @@ class AmplitudeField:
         if not len(positions):
             return samples
         for index in self.chunks_in(range(int(positions[0]), int(positions[-1]) + 1)):
+            check_cancelled()
             extent = self.extent(index)
             part = slice(*np.searchsorted(positions, [extent.start, extent.stop]))
             if part.start < part.stop and self.container.is_intact(index):

@@ -1,14 +1,36 @@
 """Work on a stream of items in threads, in order and in bounded memory."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SAMPLES_IN_FLIGHT = 2**23  # more keeps more cores busy; fewer takes less memory
+
+# Any of these, once set, says that nobody wants the present work any more.
+_cancellers: ContextVar[tuple[threading.Event, ...]] = ContextVar("cancellers", default=())
+
+
+@contextmanager
+def cancelled_by(event: threading.Event) -> Iterator[None]:
+    """Once `event` is set, `check_cancelled` raises here and in each map's threads."""
+    token = _cancellers.set((*_cancellers.get(), event))
+    try:
+        yield
+    finally:
+        _cancellers.reset(token)
+
+
+def check_cancelled() -> None:
+    """Long work calls this between its steps."""
+    if any(event.is_set() for event in _cancellers.get()):
+        raise CancelledError
 
 
 def core_count() -> int:
@@ -25,10 +47,14 @@ def map_ahead(
 ) -> Iterator[Result]:
     """Like `map`, with a few items under way while the caller uses the last result.
 
-    `waiting` is called on the caller's thread, twice a second, while a result is overdue.
+    `waiting` is called on the caller's thread, twice a second, while a result is overdue. When
+    the caller stops, so do the items under way, at their next `check_cancelled`.
     """
     threads = min(core_count(), max(_SAMPLES_IN_FLIGHT // samples_each, 1))
-    pool = ThreadPoolExecutor(threads)
+    over = threading.Event()
+    pool = ThreadPoolExecutor(
+        threads, initializer=_cancellers.set, initargs=((*_cancellers.get(), over),)
+    )
     pending: deque[Future[Result]] = deque()
 
     def oldest() -> Result:
@@ -38,10 +64,12 @@ def map_ahead(
 
     try:
         for item in items:
+            check_cancelled()
             pending.append(pool.submit(function, item))
             if len(pending) > threads:
                 yield oldest()
         while pending:
             yield oldest()
     finally:
+        over.set()
         pool.shutdown(wait=False, cancel_futures=True)

@@ -10,6 +10,7 @@ from neaf.codec.model import LayerInfo
 from neaf.codec.paper.format import syntax
 from neaf.codec.paper.format.network import activation_limit, evaluate
 from neaf.codec.paper.format.segmentation import Doubles, Segmentation
+from neaf.codec.runtime.threads import check_cancelled
 
 _HUGE = 1e38  # nearly float32's largest
 
@@ -80,9 +81,8 @@ class SegmentedField:
             network.parameters(), symbols.weights(self.segmentation), strict=True
         ):
             parameter.data = weight
-        outputs = evaluate(
-            network, torch.from_numpy(self.segmentation.times(offsets)), activation_limit("cpu")
-        )
+        times = torch.from_numpy(self.segmentation.times(offsets))
+        outputs = evaluate(network, times, activation_limit("cpu"), check_cancelled)
         # Forged weights can overflow. This keeps that quiet until the caller's range check.
         return np.asarray(outputs.nan_to_num(_HUGE).numpy() * symbols.amplitudes())
 
