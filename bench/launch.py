@@ -104,4 +104,5 @@ class Server(Process):
 
     def wait_until_ready(self) -> None:
         self.wait_for_log("ready at")
-        wait_for(lambda: httpx.get(f"{self.url}/readyz", timeout=60).is_success, "/readyz")
+        with httpx.Client(base_url=self.url, timeout=60, trust_env=False) as http:
+            wait_for(lambda: http.get("/readyz").is_success, "/readyz")

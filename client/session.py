@@ -4,9 +4,12 @@ repeat: uploads carry an idempotency key, and the rest change nothing the second
 import math
 import os
 import random
+import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
+from ipaddress import IPv6Address, ip_address
 from typing import Any, TypeVar
 
 import httpx
@@ -21,13 +24,16 @@ from neaf.spec.wire.errors import (
     WaitTimeoutError,
     from_problem,
 )
-from neaf.spec.wire.schemas import Problem
+from neaf.spec.wire.schemas import LENGTH_HEADER, Problem
 
 T = TypeVar("T")
 
 _FIRST_CONTACT_S = 5  # a server that has never answered is more likely a wrong address
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 3.0
 _GATEWAY_STATUSES = (502, 503, 504)
+_REFUSALS = (401, 403, 413, 429, *_GATEWAY_STATUSES)  # which need no look at the body
+_OCTETS = "application/octet-stream"
+_UNANNOUNCED_BYTES = 1 << 16  # a body this small costs less than the round trip to ask first
 # Not a limit on a fit: its events come at least every ten seconds, and a silent stream is reopened.
 _TIMEOUT = httpx.Timeout(300, connect=10, pool=None)
 
@@ -65,6 +71,9 @@ class Session:
             headers=headers,
             timeout=_TIMEOUT,
             limits=httpx.Limits(max_connections=None),  # each waiting job holds one
+            # A proxy would get the key and the audio, and pass them to its own loopback.
+            trust_env=not _is_this_machine(base.host),
+            verify=httpx.create_ssl_context(),  # reads SSL_CERT_FILE either way
         )
         self.retry_s = retry_s
         self._name = str(base.copy_with(userinfo=b""))
@@ -81,17 +90,13 @@ class Session:
     ) -> T:
         """`consume` gets each successful response; if its reading fails, all is done again."""
         backoff = backoff or Backoff(self.retry_s)
-        if body:
-            sized = {"Content-Length": str(body.size), "Content-Type": "application/octet-stream"}
-            request["headers"] = request.get("headers", {}) | sized
+        ask_first = body is not None and body.size > _UNANNOUNCED_BYTES
         while True:
             asked_s = 0.0
             if backoff.deadline < math.inf:
                 request["timeout"] = min(backoff.left_s(), 60)
             try:
-                pieces = body.pieces() if body else None
-                async with self.transport.open(method, path, pieces, **request) as response:
-                    self._has_answered = True
+                async with self._open(method, path, body, ask_first, request) as response:
                     if response.is_success:
                         return await consume(response)
                     error = await self._error_of(response)
@@ -102,10 +107,35 @@ class Session:
                 error = UnavailableError(f"no answer from {self._name}: {reason}")
             if not isinstance(error, BusyError | UnavailableError):
                 raise error
+            ask_first = True
             await self._pause(backoff, error, asked_s)
 
     async def read(self, response: httpx.Response) -> bytes:
         return b"".join([piece async for piece in self.transport.pieces(response)])
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, body: Body | None, ask_first: bool, request: dict[str, Any]
+    ) -> AsyncIterator[httpx.Response]:
+        """httpx sends a whole body before it reads a refusal, and knows no `100 Continue`."""
+
+        def adding(headers: dict[str, str]) -> dict[str, Any]:
+            return request | {"headers": request.get("headers", {}) | headers}
+
+        if body and ask_first:
+            question = adding({LENGTH_HEADER: str(body.size)})
+            async with self.transport.open(method, path, None, **question) as answer:
+                self._has_answered = True
+                if answer.status_code in _REFUSALS:
+                    yield answer
+                    return
+                await self.read(answer)  # so that the upload can use this connection
+        if body:
+            request = adding({"Content-Length": str(body.size), "Content-Type": _OCTETS})
+        pieces = body.pieces() if body else None
+        async with self.transport.open(method, path, pieces, **request) as response:
+            self._has_answered = True
+            yield response
 
     async def _pause(self, backoff: Backoff, error: NeafError, asked_s: float) -> None:
         now = time.monotonic()
@@ -127,6 +157,18 @@ class Session:
             passing = UnavailableError if status in _GATEWAY_STATUSES else ServiceError
             kind = BusyError if status == 429 else passing
             return kind(f"{self._name} answered {status} {response.reason_phrase}")
+
+
+def _is_this_machine(host: str) -> bool:
+    with suppress(OSError):
+        host = socket.inet_ntoa(socket.inet_aton(host))  # short forms, such as 127.1
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    if isinstance(address, IPv6Address):
+        address = address.ipv4_mapped or address
+    return address.is_loopback or address.is_unspecified
 
 
 def _parse_url(url: str) -> httpx.URL:

@@ -14,11 +14,13 @@ from neaf.codec import warm_up
 from neaf.server.api.app import create_app
 from neaf.server.api.auth import load_owners
 from neaf.server.api.service import Service
-from neaf.server.jobs.retention import sweep_for_ever
+from neaf.server.background import on_thread_death
+from neaf.server.jobs.retention import start_sweeping
 from neaf.server.settings import ServerSettings
 from neaf.server.storage.database import open_database
 from neaf.server.worker.supervisor import Supervisor
 from neaf.spec.errors import NeafError, OptionError
+from neaf.spec.wire.errors import ServiceError
 
 log = logging.getLogger("neaf.serve")
 
@@ -62,6 +64,8 @@ def serve(settings: ServerSettings) -> None:
         service = Service(settings, engine)
         owners = load_owners(settings, engine, _announce_key)
         server = _Server(service, owners)
+        on_thread_death(lambda: server.give_up(ServiceError("a thread died; see the log")))
+        start_sweeping(service.jobs, service.blobs, settings.keep_s)
         supervisor = None
         if settings.worker:
             supervisor = Supervisor(settings, server.give_up)
@@ -69,9 +73,7 @@ def serve(settings: ServerSettings) -> None:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"http://{host}:{listener.getsockname()[1]}"
         log.info("listening on %s%s; warming up", url, ", API key required" if owners else "")
-        threading.Thread(
-            target=_warm_up_then_sweep, args=(service, supervisor, url), daemon=True
-        ).start()
+        threading.Thread(target=_warm_up, args=(service, supervisor, url), daemon=True).start()
         server.run([listener])
     if server.failure:
         raise server.failure
@@ -86,6 +88,10 @@ def _listen(settings: ServerSettings) -> socket.socket:
         raise OptionError(f"cannot listen on {where}: {error.strerror}") from None
     # Connections inherit it. Without it a body waits 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if sys.platform == "linux":
+        # Closing waits until all is sent, which to a client that never reads is for ever.
+        stall_ms = min(int(settings.stall_s * 1000), 2**31 - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, stall_ms)
     return listener
 
 
@@ -98,11 +104,10 @@ def _announce_key(key: str) -> None:
     )
 
 
-def _warm_up_then_sweep(service: Service, supervisor: Supervisor | None, url: str) -> None:
+def _warm_up(service: Service, supervisor: Supervisor | None, url: str) -> None:
     # After the worker, which on a first start compiles the kernels that the API then only loads.
     if supervisor:
         supervisor.started.wait()
     warm_up(encoder=False)
     service.warm = True
     log.info("ready at %s", url)
-    sweep_for_ever(service.jobs, service.blobs, service.settings.keep_s)

@@ -16,6 +16,7 @@ from neaf.server.api.auth import AuthMiddleware
 from neaf.server.api.metrics import MetricsMiddleware, make_registry
 from neaf.server.api.problems import PROBLEMS, answer_with_problems
 from neaf.server.api.service import Service
+from neaf.server.api.uploads import UploadWelcome
 
 _PAGE = Path(__file__).parents[1] / "page"
 _PAGE_POLICY = (
@@ -48,6 +49,7 @@ def create_app(service: Service, owners: frozenset[str]) -> FastAPI:
 
     app.mount("/page", StaticFiles(directory=_PAGE, follow_symlink=True), name="page")
     answer_with_problems(app)
+    app.add_exception_handler(UploadWelcome, lambda *_: Response(status_code=204))
     app.add_middleware(AuthMiddleware, owners=owners)
     app.add_middleware(_SecurityHeaders)
     app.add_middleware(MetricsMiddleware, registry=app.state.registry)

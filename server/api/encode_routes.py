@@ -9,15 +9,16 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
+from neaf.server.api.downloads import Download
 from neaf.server.api.problems import problem_response
 from neaf.server.api.service import OwnedJob, Owner, Service, ServiceDep
 from neaf.server.api.uploads import FILE_BODY, receive_file
 from neaf.server.jobs.admission import job_id_for
 from neaf.server.jobs.records import JobRecord, result_of
+from neaf.server.storage.database import DATABASE_ERRORS
 from neaf.spec.options import EncodeOptions
 from neaf.spec.wire.errors import JobCancelledError, ServiceError
 from neaf.spec.wire.schemas import EncodeQuery, Job, JobPage, Result
@@ -51,7 +52,7 @@ async def encode(
     job_id = job_id_for(owner, idempotency_key)
     with ExitStack() as held:
         await run_in_threadpool(held.enter_context, service.admission.reserve(job_id))
-        async with receive_file(request, service.settings) as upload:
+        async with receive_file(request, service.settings, service.blobs.check) as upload:
             record = await run_in_threadpool(
                 service.admission.accept, job_id, owner, options, upload
             )
@@ -71,7 +72,7 @@ async def encode(
             raise ClientDisconnect
     if job.result is None:
         return problem_response(job.error or JobCancelledError("the job was cancelled"), named)
-    return await run_in_threadpool(_send_bitstream, service, record, job, job.result, None)
+    return _send_bitstream(service, record, job, job.result, None)
 
 
 @router.get("/jobs")
@@ -101,7 +102,7 @@ async def follow_job(service: ServiceDep, owner: Owner, record: OwnedJob) -> Res
     async def events() -> AsyncIterator[str]:
         last, sent_s = None, 0.0
         # The stream just ends; a client that reconnects is then told why.
-        with suppress(ServiceError, SQLAlchemyError):
+        with suppress(ServiceError, *DATABASE_ERRORS):
             async for _, job in service.watch(record.request.id, owner):
                 if job != last or time.monotonic() - sent_s > _PING_S:
                     yield f"data: {job.model_dump_json()}\n\n" if job != last else ": ping\n\n"
@@ -155,6 +156,7 @@ def _send_bitstream(
     service: Service, record: JobRecord, job: Job, result: Result, span: range | None
 ) -> Response:
     headers = {
+        "Content-Type": _OCTETS,
         "Content-Length": str(len(span) if span else result.size),
         "Content-Disposition": f'attachment; filename="{job.id}.safetensors"',
         "Accept-Ranges": "bytes",
@@ -168,8 +170,10 @@ def _send_bitstream(
         headers["Neaf-Warnings"] = json.dumps(job.warnings)
     if span:
         headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{result.size}"
-    pieces = service.blobs.stream(record.request.bitstream(result), span)
-    return StreamingResponse(pieces, 206 if span else 200, headers, _OCTETS)
+    key, stall_s = record.request.bitstream(result), service.settings.stall_s
+    return Download(
+        lambda: (headers, service.blobs.stream(key, span)), stall_s, 206 if span else 200
+    )
 
 
 def _parse_range(header: str, size: int) -> range | None:

@@ -7,11 +7,11 @@ from contextlib import suppress
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from sqlalchemy.exc import SQLAlchemyError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from neaf.server.api.service import Service
 from neaf.server.jobs.lanes import LANES
+from neaf.server.storage.database import DATABASE_ERRORS
 
 _BUCKETS_S = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60, 600)
 
@@ -29,7 +29,7 @@ class _Load(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield GaugeMetricFamily("neaf_decodes", "Decodes under way", self._service.decodes)
-        with suppress(SQLAlchemyError):  # the other metrics matter most when the database is down
+        with suppress(*DATABASE_ERRORS):  # the other metrics matter most when the database is down
             yield GaugeMetricFamily("neaf_workers", "Alive", len(self._service.workers.alive()))
             held = [(s.queue_name, s.status) for s in self._service.jobs.unfinished()]
             jobs = GaugeMetricFamily("neaf_jobs", "Unfinished jobs", labels=["lane", "state"])

@@ -5,11 +5,11 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from sqlalchemy.exc import SQLAlchemyError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from neaf.server.storage.blobs import STORE_UNAVAILABLE, StorageError
+from neaf.server.storage.database import DATABASE_ERRORS
 from neaf.spec.errors import NeafError, OptionError, first_line
 from neaf.spec.wire.errors import (
     NotFoundError,
@@ -46,7 +46,7 @@ def problem_response(cause: NeafError | Problem, headers: dict[str, str] | None 
 
 def answer_with_problems(app: FastAPI) -> None:
     expected = NeafError, RequestValidationError, HTTPException, ClientDisconnect
-    for kind in *expected, SQLAlchemyError, StorageError, OSError, Exception:
+    for kind in *expected, *DATABASE_ERRORS, StorageError, OSError, Exception:
         app.add_exception_handler(kind, _respond)
 
 
@@ -71,7 +71,7 @@ def _translate(error: Exception) -> NeafError:
         return RequestError("the client went away")
     # The details name hosts and paths, so they go to the log alone.
     log.warning("%s: %s", type(error).__name__, first_line(error))
-    if isinstance(error, SQLAlchemyError):
+    if isinstance(error, DATABASE_ERRORS):
         return UnavailableError("the database is out of reach, or its disk is full")
     if isinstance(error, StorageError):
         return UnavailableError(STORE_UNAVAILABLE)

@@ -1,8 +1,10 @@
 """Request bodies, raw or multipart, spooled to a file with no name, so none can be left behind."""
 
 import asyncio
+import re
+import shutil
 import tempfile
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import IO, Any
 
@@ -13,7 +15,8 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 
 from neaf.server.settings import ServerSettings
 from neaf.spec.errors import LimitError
-from neaf.spec.wire.errors import RequestError
+from neaf.spec.wire.errors import RequestError, UnavailableError
+from neaf.spec.wire.schemas import LENGTH_HEADER
 
 _BINARY = {"type": "string", "format": "binary"}
 _FORM = {"type": "object", "properties": {"file": _BINARY}, "required": ["file"]}
@@ -32,9 +35,19 @@ FILE_BODY: dict[str, Any] = {
 _BATCH_BYTES = 1 << 20  # written per trip to a thread
 
 
+class UploadWelcome(Exception):
+    """Ends a request that only asked whether its upload would be taken, and met no refusal."""
+
+
 @asynccontextmanager
-async def receive_file(request: Request, settings: ServerSettings) -> AsyncIterator[IO[bytes]]:
-    """The uploaded file, rewound."""
+async def receive_file(
+    request: Request, settings: ServerSettings, check_store: Callable[[], None] = lambda: None
+) -> AsyncIterator[IO[bytes]]:
+    """The uploaded file, rewound. `check_store` raises if its destination is out of reach."""
+    if (announced := request.headers.get(LENGTH_HEADER)) is not None:
+        await run_in_threadpool(_check_announced, announced, settings)
+        await run_in_threadpool(check_store)
+        raise UploadWelcome
     _check_size(int(request.headers.get("content-length", 0)), settings)
     if request.headers.get("content-encoding", "identity") != "identity":
         raise HTTPException(415, "send the file as it is, with no Content-Encoding")
@@ -86,6 +99,14 @@ async def _pieces(request: Request, settings: ServerSettings) -> AsyncGenerator[
         if len(batch) >= _BATCH_BYTES:
             yield bytes(batch)
             batch.clear()
+
+
+def _check_announced(length: str, settings: ServerSettings) -> None:
+    if not re.fullmatch(r"[0-9]{1,19}", length):
+        raise RequestError(f"{LENGTH_HEADER} must be a number of bytes")
+    _check_size(int(length), settings)
+    if int(length) > shutil.disk_usage(tempfile.gettempdir()).free:
+        raise UnavailableError("the server's disk has no room for this upload")
 
 
 def _check_size(size: int, settings: ServerSettings) -> None:

@@ -16,7 +16,7 @@ from neaf.server.settings import ServerSettings
 from neaf.server.storage.blobs import Blobs
 from neaf.spec.errors import AudioError
 from neaf.spec.options import EncodeOptions
-from neaf.spec.wire.errors import BusyError, KeyReusedError
+from neaf.spec.wire.errors import BusyError, KeyReusedError, UnavailableError
 
 # No fit gets through an upload faster than this, so a large one skips the quicker lanes.
 _FASTEST_BYTES_PER_S = 20e6
@@ -82,14 +82,18 @@ class Admission:
 
     def _store(self, request: JobRequest, owner: str, upload: IO[bytes], size: int) -> JobRecord:
         upload.seek(0)
-        try:
-            self._blobs.put(request.upload, upload)
-        except Exception:
-            self._blobs.delete_folder(request.work)
-            raise
-        # If this fails the job may still have been made, so the upload is left to the sweep.
-        self._jobs.enqueue(request, owner, lane_for(size / _FASTEST_BYTES_PER_S))
-        record = self._jobs.owned(request.id, owner)
-        if record.request != request:  # a concurrent request with the same key got there first
-            self._blobs.delete_folder(request.work)
+        with self._jobs.leases.hold(request.id, request.folder) as lease:
+            try:
+                self._blobs.put(request.upload, upload)
+            except Exception:
+                self._blobs.delete_folder(request.work)
+                raise
+            # If this fails the job may still have been made, so the upload is left to its lease.
+            self._jobs.enqueue(request, owner, lane_for(size / _FASTEST_BYTES_PER_S))
+            record = self._jobs.owned(request.id, owner)
+            if record.request != request:  # a concurrent request with the same key was first
+                self._blobs.delete_folder(request.work)
+            if not self._jobs.leases.release(lease) and record.request == request:
+                self._jobs.delete(record)
+                raise UnavailableError("the upload was dropped while it was stored; send it again")
         return record

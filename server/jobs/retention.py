@@ -1,16 +1,14 @@
 """Deletes expired jobs, and blobs that a crash or a race left behind."""
 
 import itertools
-import logging
 import re
 import time
 
+from neaf.server.background import repeat
 from neaf.server.jobs.records import RESULTS, WORK
 from neaf.server.jobs.store import JobStore
 from neaf.server.storage.blobs import Blobs
-from neaf.spec.errors import first_line
-
-log = logging.getLogger("neaf.sweep")
+from neaf.server.storage.leases import LEASE_S
 
 _ROUND_S = 30
 _RESULT_ROUNDS = 120  # results are many, so they are listed only about once an hour
@@ -20,17 +18,19 @@ _FOLDER = re.compile(r"([0-9a-f]{32})\.([0-9]{1,20})")
 _IDS_PER_QUERY = 500
 
 
-def sweep_for_ever(jobs: JobStore, blobs: Blobs, keep_s: float) -> None:
-    for round_number in itertools.count():
-        try:
-            for record in jobs.expired():
-                jobs.delete(record)
-            delete_strays(jobs, blobs, WORK, keep_s)
-            if round_number % _RESULT_ROUNDS == 0:
-                delete_strays(jobs, blobs, RESULTS, keep_s)
-        except Exception as error:  # the next round may find database and store back
-            log.warning("sweep failed: %s", first_line(error))
-        time.sleep(min(max(keep_s / 2, 1), _ROUND_S))
+def start_sweeping(jobs: JobStore, blobs: Blobs, keep_s: float) -> None:
+    round_numbers = itertools.count()
+
+    def sweep() -> None:
+        for record in jobs.expired():
+            jobs.delete(record)
+        delete_strays(jobs, blobs, WORK, keep_s)
+        if next(round_numbers) % _RESULT_ROUNDS == 0:
+            delete_strays(jobs, blobs, RESULTS, keep_s)
+
+    repeat("the sweep", sweep, min(max(keep_s / 2, 1), _ROUND_S))
+    repeat("renewing leases", jobs.leases.renew, LEASE_S / 5)
+    repeat("clearing lapsed leases", jobs.delete_jobless, LEASE_S / 5)
 
 
 def delete_strays(jobs: JobStore, blobs: Blobs, prefix: str, keep_s: float) -> None:

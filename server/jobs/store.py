@@ -1,15 +1,18 @@
 """The jobs, as DBOS workflows. Every call here blocks."""
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 from dbos import DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, WorkflowStatus
+from dbos import error as dbos_error
 
 from neaf.server.jobs.lanes import LANES, poll_s
-from neaf.server.jobs.records import JobProgress, JobRecord, JobRequest
+from neaf.server.jobs.records import RESULTS, WORK, JobProgress, JobRecord, JobRequest
 from neaf.server.storage.blobs import Blobs
+from neaf.server.storage.leases import FolderLeases
 from neaf.spec.wire.errors import NotFoundError
 from neaf.spec.wire.schemas import Job, JobPage
 
@@ -24,6 +27,7 @@ class JobStore:
     def __init__(self, engine: sa.Engine, blobs: Blobs, keep_s: float, *, retry: bool) -> None:
         """With `retry`, a call waits out a database outage; without, it raises."""
         self._blobs, self._keep_s = blobs, keep_s
+        self.leases = FolderLeases(engine)
         self._dbos = DBOSClient(
             system_database_engine=engine,
             serializer=DBOSPortableJSONSerializer(),
@@ -105,7 +109,7 @@ class JobStore:
         return [record for record in old if record.expired]
 
     def move(self, job_id: str, lane: str) -> None:
-        """Put a running job back, in another lane."""
+        """Put a running job back in the queue, in this lane."""
         self._dbos.resume_workflow(job_id, queue_name=lane)
         # DBOS resumes even a job that was cancelled a moment ago; hence the mark `cancel` leaves.
         record = self.find(job_id)
@@ -114,22 +118,35 @@ class JobStore:
 
     def cancel(self, record: JobRecord) -> None:
         if not record.ended:
-            self._dbos.update_workflow_attributes(record.request.id, {"cancelled": True})
+            with suppress(dbos_error.DBOSNonExistentWorkflowError):  # deleted meanwhile
+                self._dbos.update_workflow_attributes(record.request.id, {"cancelled": True})
             self._dbos.cancel_workflow(record.request.id)
             self._blobs.delete_folder(record.request.work)
 
     def delete(self, record: JobRecord) -> None:
-        """Blobs first: if this is cut short, the record still leads to what is left."""
-        self.cancel(record)
-        self._blobs.delete_folder(record.request.results)
-        self._dbos.delete_workflow(record.request.id)
+        """The record goes first, so that no job is ever seen without its blobs."""
+        with self.leases.hold(record.request.id, record.request.folder):
+            self._dbos.cancel_workflow(record.request.id)
+            self._dbos.delete_workflow(record.request.id)
+        self.delete_jobless(record.request.id)
+
+    def delete_jobless(self, job_id: str | None = None) -> None:
+        """Delete leased folders that no job has: all with this id, or else those that lapsed."""
+        for lease in self.leases.revoke(job_id):
+            record = self.find(lease.job_id)
+            if record is None or record.request.folder != lease.folder:
+                self._delete_blobs(lease.folder)
+            self.leases.forget(lease)
 
     def delete_leftovers(self, request: JobRequest) -> None:
         """Remove what a worker wrote before it learnt that the job was cancelled or deleted."""
         record = self.find(request.id)
         if record is None or record.request != request or record.status.status == "CANCELLED":
-            self._blobs.delete_folder(request.work)
-            self._blobs.delete_folder(request.results)
+            self._delete_blobs(request.folder)
+
+    def _delete_blobs(self, folder: str) -> None:
+        for prefix in WORK, RESULTS:
+            self._blobs.delete_folder(f"{prefix}/{folder}")
 
     def _records(self, **filters: Any) -> list[JobRecord]:
         return [

@@ -1,15 +1,19 @@
-"""The database: DBOS's tables, and two of ours beside them."""
+"""The database: DBOS's tables, and three of ours beside them."""
 
 from contextlib import suppress
 from typing import Any
 
 import sqlalchemy as sa
 from dbos import DBOS
+from dbos import error as dbos_error
 from sqlalchemy.exc import IntegrityError, OperationalError, ProgrammingError, SQLAlchemyError
 
 from neaf.server.settings import ServerSettings
 from neaf.spec.errors import first_line
 from neaf.spec.wire.errors import UnavailableError
+
+# What a database that is down, full or slow raises.
+DATABASE_ERRORS = SQLAlchemyError, dbos_error.DBOSQueryTimeoutError
 
 _metadata = sa.MetaData()
 
@@ -28,6 +32,15 @@ generated_key = sa.Table(
     _metadata,
     sa.Column("id", sa.Integer, primary_key=True),  # always 1, so that only one key is ever made
     sa.Column("sha256", sa.Text, nullable=False),
+)
+
+folder_leases = sa.Table(
+    "neaf_folder_leases",
+    _metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("job_id", sa.Text, nullable=False),
+    sa.Column("folder", sa.Text, nullable=False),
+    sa.Column("until_s", sa.Double, nullable=False),
 )
 
 # The database's clock, so that hosts need not agree on the time.

@@ -13,13 +13,14 @@ from typing import NoReturn
 import torch
 from dbos import DBOS
 from dbos import error as dbos_error
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import IntegrityError, OperationalError
 
 from neaf.codec import encode_recording, estimate_s, open_audio
 from neaf.server.jobs.lanes import LANES, SLOWEST_LANE, lane_for
 from neaf.server.jobs.records import JobProgress, JobRecord
 from neaf.server.jobs.store import PROGRESS_EVENT, JobStore
 from neaf.server.storage.blobs import STORE_UNAVAILABLE, Blobs, StorageError
+from neaf.server.storage.database import DATABASE_ERRORS
 from neaf.server.worker.checkpoints import JobCheckpoints
 from neaf.spec.errors import LimitError, NeafError, first_line
 from neaf.spec.options import EncodeOptions
@@ -37,10 +38,12 @@ _PUBLISH_EVERY_S = 0.4  # also how soon a cancel is noticed
 _ETA_WINDOW = 75  # publications that the speed is averaged over
 _OVERRUN = 1.5  # times its lane's limit that a job may take before it has to make way
 _STORAGE_RETRY_S = 3600
+_DATABASE_PAUSE_S = 1.0
 
 
 class Abandoned(BaseException):
     """Ends an attempt whose job is no longer this worker's: it was moved, cancelled or taken over.
+    Also one that the database failed, whose job the worker then queues again.
 
     DBOS records an Exception as the job's outcome, and after its own BaseException it keeps the
     thread to poll for the new owner's result.
@@ -75,6 +78,8 @@ class JobAttempt:
             self._state.progress = 1
         except NeafError as error:
             self._state.error = to_problem(error)
+        except DATABASE_ERRORS:
+            raise  # no fault of the job's
         except FileNotFoundError:
             self._fail(ServiceError("the upload is gone; do API and worker share one blob store?"))
         except OSError as error:
@@ -209,7 +214,12 @@ class JobAttempt:
 
 
 def _set_event(name: str, value: object) -> None:
-    try:
-        DBOS.set_event(name, value)
-    except (dbos_error.DBOSBaseException, IntegrityError):  # the latter: the job was deleted
-        raise Abandoned from None
+    """Waits until the database takes writes, which DBOS does by itself only for PostgreSQL."""
+    while True:
+        try:
+            return DBOS.set_event(name, value)
+        except (dbos_error.DBOSBaseException, IntegrityError):  # the latter: the job was deleted
+            raise Abandoned from None
+        except OperationalError as error:
+            log.warning("waiting for the database: %s", first_line(error))
+            time.sleep(_DATABASE_PAUSE_S)

@@ -3,6 +3,7 @@
 import fcntl
 import itertools
 import logging
+import math
 import os
 import signal
 import socket
@@ -17,14 +18,15 @@ from typing import IO, Any, NoReturn
 
 import torch
 from dbos import DBOS, DBOSConfig, DBOSPortableJSONSerializer
-from sqlalchemy.exc import SQLAlchemyError
 
 from neaf.codec import resolve_device, warm_up
+from neaf.server.background import on_thread_death, repeat
+from neaf.server.jobs.lanes import FASTEST_LANE
 from neaf.server.jobs.records import JobRequest
 from neaf.server.jobs.store import APPLICATION, WORKFLOW_NAME, WORKFLOW_VERSION, JobStore
 from neaf.server.settings import ServerSettings
 from neaf.server.storage.blobs import StorageError, open_blobs
-from neaf.server.storage.database import open_database
+from neaf.server.storage.database import DATABASE_ERRORS, open_database
 from neaf.server.storage.worker_registry import WorkerRegistry
 from neaf.server.worker.attempt import Abandoned, JobAttempt, WorkerContext
 from neaf.spec.errors import first_line
@@ -53,10 +55,14 @@ class WorkerProcess:
         self._stopping = threading.Event()
         self._context = WorkerContext(jobs, blobs, device, self._stopping, self._park)
         self._fitting: set[int] = set()  # threads
+        self._working_on: list[str] = []  # job ids, once for each thread
+        self._threadless: set[str] = set()
+        self._heartbeat_s = self._contact_since_s = -math.inf
         self._torch_threads = torch.get_num_threads()
 
     def run(self, on_ready: Callable[[], None] = lambda: None) -> NoReturn:
         """Work until SIGTERM or SIGINT, then hand back what is unfinished."""
+        on_thread_death(lambda: os._exit(1))
         warm_up()
         for number in signal.SIGTERM, signal.SIGINT:
             signal.signal(number, lambda *_: self._stopping.set())
@@ -64,7 +70,9 @@ class WorkerProcess:
         self._launch()
         log.info("worker %s is ready on %s", self._me.id, self._me.device)
         on_ready()
-        threading.Thread(target=self._heartbeat_loop, daemon=True).start()
+        # Apart, so that a slow listing of jobs does not make this worker look dead.
+        repeat("the heartbeat", self._heartbeat, _HEARTBEAT_S)
+        repeat("recovering jobs", self._recover_orphans, _HEARTBEAT_S)
         while not self._stopping.is_set():  # not wait(), whose lock the handler would need
             time.sleep(0.1)
         # On a thread, because with the database down it would wait for ever.
@@ -92,10 +100,16 @@ class WorkerProcess:
         @DBOS.workflow(name=WORKFLOW_NAME, max_recovery_attempts=None)
         def encode(given: dict[str, Any]) -> dict[str, Any]:
             request = JobRequest.model_validate(given)
-            outcome = DBOS.run_step({"name": "fit"}, self._fit, request)
-            with suppress(StorageError):  # the sweep will try again
-                self._context.blobs.delete_folder(request.work)
-            return outcome
+            self._working_on.append(request.id)
+            try:
+                outcome = DBOS.run_step({"name": "fit"}, self._fit, request)
+                with suppress(StorageError):  # the sweep will try again
+                    self._context.blobs.delete_folder(request.work)
+                return outcome
+            except DATABASE_ERRORS as error:  # from DBOS's own reads and writes
+                raise _interrupted(request, error) from None
+            finally:
+                self._working_on.remove(request.id)
 
         self._context.jobs.register_lanes()
         DBOS.launch()
@@ -109,8 +123,10 @@ class WorkerProcess:
             if record is None or record.request != request:
                 raise Abandoned
             return JobAttempt(self._context, record).run().model_dump()
+        except DATABASE_ERRORS as error:
+            raise _interrupted(request, error) from None
         except Abandoned:
-            with suppress(StorageError, SQLAlchemyError):
+            with suppress(StorageError, *DATABASE_ERRORS):
                 self._context.jobs.delete_leftovers(request)
             raise
         finally:
@@ -121,38 +137,48 @@ class WorkerProcess:
         while True:
             time.sleep(60)
 
-    def _heartbeat_loop(self) -> None:
-        contact_since = last_heartbeat = time.monotonic()
-        while not self._stopping.is_set():
-            try:
-                self._workers.heartbeat(self._me)
-                now = time.monotonic()
-                # After an outage every heartbeat is old, and the others need time to come back.
-                if now - last_heartbeat > self._settings.worker_timeout_s / 2:
-                    contact_since = now
-                last_heartbeat = now
-                if now - contact_since > self._settings.worker_timeout_s / 2:
-                    self._workers.drop_silent()
-                self._recover_orphans()
-            except SQLAlchemyError as error:
-                log.warning("no heartbeat: %s", first_line(error))
-            time.sleep(_HEARTBEAT_S)
+    def _heartbeat(self) -> None:
+        if self._stopping.is_set():
+            return
+        self._workers.heartbeat(self._me)
+        now, patience_s = time.monotonic(), self._settings.worker_timeout_s / 2
+        # After an outage every heartbeat is old, and the others need time to come back.
+        if now - self._heartbeat_s > patience_s:
+            self._contact_since_s = now
+        self._heartbeat_s = now
+        if now - self._contact_since_s > patience_s:
+            self._workers.drop_silent()
 
     def _recover_orphans(self) -> None:
+        """Queue again each running job that has no worker, or no thread in this one."""
+        if self._stopping.is_set():
+            return
         # In this order: a worker is listed before it takes its first job.
-        holders = {s.executor_id for s in self._context.jobs.unfinished() if s.status == "PENDING"}
-        gone = holders - {worker.id for worker in self._workers.listed()}
+        running = [s for s in self._context.jobs.unfinished() if s.status == "PENDING"]
+        gone = {s.executor_id for s in running} - {worker.id for worker in self._workers.listed()}
         if gone:
             log.warning("taking back the jobs of %d worker(s) that died", len(gone))
             DBOS.recover_workflows([holder for holder in gone if holder])
+        lanes = {s.workflow_id: s.queue_name for s in running if s.executor_id == self._me.id}
+        # Twice in a row, because a job has no thread for a moment at its start and at its end.
+        earlier, self._threadless = self._threadless, lanes.keys() - set(self._working_on)
+        for job_id in earlier & self._threadless:
+            log.warning("job %s lost its thread, and is queued again", job_id)
+            self._context.jobs.move(job_id, lanes[job_id] or FASTEST_LANE)
+            self._threadless.remove(job_id)
 
     def _drain(self) -> None:
         deadline = time.monotonic() + _RELEASE_S
         while self._fitting and time.monotonic() < deadline:
             time.sleep(0.05)
-        with suppress(SQLAlchemyError):
+        with suppress(*DATABASE_ERRORS):
             DBOS.recover_workflows([self._me.id])
             self._workers.drop(self._me.id)
+
+
+def _interrupted(request: JobRequest, error: Exception) -> Abandoned:
+    log.warning("the database failed job %s: %s", request.id, first_line(error))
+    return Abandoned()
 
 
 def _claim_slot(data_dir: Path, worker_id: str) -> tuple[IO[str], str]:

@@ -18,6 +18,9 @@ GAPS_HEADER = "Neaf-Gaps"
 # Keeps the header within the 4 KiB that proxies allow by default.
 MAX_LISTED_GAPS = 100
 
+# With this header and no body, a request asks whether an upload of so many bytes would be taken.
+LENGTH_HEADER = "Neaf-Upload-Length"
+
 
 def _query_schema(options: Any) -> type[BaseModel]:
     declared: dict[str, Any] = {

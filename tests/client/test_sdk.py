@@ -4,6 +4,7 @@ import asyncio
 import io
 import os
 import re
+import select
 import socket
 import subprocess
 import sys
@@ -17,13 +18,16 @@ import soundfile
 
 import neaf.client
 from neaf import codec
-from neaf.bench.launch import NEAF
+from neaf.bench.launch import NEAF, Server
 from neaf.client import (
     AsyncClient,
     AudioError,
+    AuthError,
     BitstreamError,
+    BusyError,
     Client,
     JobCancelledError,
+    LimitError,
     NotFoundError,
     OptionError,
     TargetError,
@@ -48,12 +52,15 @@ def pipe_of(content):
 
 
 @contextmanager
-def flaky_link(server, allowances):
-    """A relay to the server. It cuts each connection after so many bytes of the answer."""
+def flaky_link(server, allowances, sent=None, **settings):
+    """A relay to the server. It cuts each connection after so many bytes of the answer, and
+    adds the sizes of what the client sends to the list `sent`."""
 
-    def pump(source, sink, allowance):
+    def pump(source, sink, allowance, sizes=None):
         with suppress(OSError):
             while (piece := source.recv(1 << 16)) and len(piece) <= allowance:
+                if sizes is not None:
+                    sizes.append(len(piece))
                 sink.sendall(piece)
                 allowance -= len(piece)
             sink.sendall(piece[: int(min(allowance, len(piece)))])
@@ -68,12 +75,12 @@ def flaky_link(server, allowances):
                 near, _ = listener.accept()
                 far = socket.create_connection(("127.0.0.1", httpx.URL(server.url).port))
                 allowance = allowances.pop(0) if allowances else np.inf
-                for way in (near, far, np.inf), (far, near, allowance):
+                for way in (near, far, np.inf, sent), (far, near, allowance):
                     threading.Thread(target=pump, args=way, daemon=True).start()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=relay, daemon=True).start()
-        with Client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client:
+        with Client(f"http://127.0.0.1:{listener.getsockname()[1]}", **settings) as client:
             yield client
         listener.shutdown(socket.SHUT_RDWR)
     assert not allowances
@@ -175,6 +182,38 @@ def test_a_lost_answer_makes_no_second_job_and_a_broken_download_resumes(server,
     for kind in "wav", "flac", "ogg":
         with flaky_link(server, [9000, 5000]) as flaky:
             assert flaky.decode(data, format=kind) == client.decode(data, format=kind)
+
+
+def test_a_refusal_costs_no_upload(tmp_path):
+    env = {"NEAF_WORKER": "false", "NEAF_API_KEYS": "k", "NEAF_MAX_JOBS": "1"}
+    size, sent = 1_000_000, []
+    with Server(tmp_path, env | {"NEAF_MAX_UPLOAD_BYTES": str(size)}) as server:
+        with flaky_link(server, [], sent, api_key="k", retry_s=3) as client:
+            client.submit(bytes(size))
+            with pytest.raises(BusyError):
+                client.submit(bytes(size))
+            with pytest.raises(LimitError):
+                client.decode(bytes(size + 1))
+        with flaky_link(server, [], sent, api_key="wrong") as client, pytest.raises(AuthError):
+            client.submit(bytes(size))
+    assert size < sum(sent) < size + 10_000
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "LocalHost", "127.1"])
+def test_loopback_is_never_reached_through_a_proxy(server, monkeypatch, host):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for name in "no_proxy", "NO_PROXY":
+            monkeypatch.delenv(name, raising=False)
+        for name in "http_proxy", "all_proxy":
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+
+        def ask(url):
+            with Client(url, "secret", retry_s=0) as client, suppress(neaf.client.NeafError):
+                client.wait("0", timeout=1)
+            return bool(select.select([proxy], [], [], 0)[0])
+
+        assert not ask(server.url.replace("127.0.0.1", host))
+        assert ask("http://neaf.invalid")
 
 
 def test_an_address_where_nothing_listens_is_named():

@@ -7,6 +7,9 @@ poison FILE  kill the worker
 gpu FILE     fail as CUDA does, on the first try
 bug FILE     raise an exception that nobody expects
 
+With API_FAULTS set to a folder, a file there named like `before enqueue` or `after delete_workflow`
+kills the API at that DBOSClient call, and one named `thread` kills a background thread.
+
 What happens is appended to FILE.log. A `comment` of digits sets the fit's estimate, in seconds.
 With COLD_WORKERS set, a worker skips its warm-up, which makes the many restarts quicker.
 """
@@ -87,5 +90,36 @@ def install():
         codec.warm_up = lambda: None
 
 
+def install_in_api(folder):
+    import threading
+
+    from dbos import DBOSClient
+
+    def stage(name):
+        call = getattr(DBOSClient, name)
+
+        def staged(*args, **kwargs):
+            for moment in "before", "after":
+                if (mark := folder / f"{moment} {name}").exists():
+                    mark.unlink()
+                    if moment == "after":
+                        call(*args, **kwargs)
+                    os.kill(os.getpid(), signal.SIGKILL)
+            return call(*args, **kwargs)
+
+        setattr(DBOSClient, name, staged)
+
+    def doomed():
+        while not (folder / "thread").exists():
+            time.sleep(0.1)
+        raise ZeroDivisionError
+
+    stage("enqueue")
+    stage("delete_workflow")
+    threading.Thread(target=doomed, daemon=True).start()
+
+
+if "API_FAULTS" in os.environ and "serve" in sys.orig_argv:
+    install_in_api(Path(os.environ["API_FAULTS"]))
 if any(argument.endswith("worker") for argument in sys.orig_argv):
     install()

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import httpx
+import psycopg
 import pytest
 import soundfile
 
@@ -89,6 +90,17 @@ def test_a_postgresql_crash_gives_503_and_loses_nothing(cluster, hold):
         cluster.postgres.start()
     assert_finishes(cluster, job, hold)
     assert len(hold.pids("began")) == 1
+    assert cluster.client.encode(clip()).report.snr > 5
+
+
+def test_a_query_that_times_out_stops_neither_heartbeats_nor_recovery(cluster):
+    # The last test below needs the recovery that this one interrupts.
+    with psycopg.connect(cluster.postgres.url) as database:
+        database.execute("LOCK TABLE dbos.workflow_status")
+        assert_problem(cluster.http.get("/v1/jobs"), 503, "unavailable", "database")
+        for worker in cluster.workers:
+            worker.wait_for_log("recovering jobs failed: DBOSQueryTimeoutError")
+        assert len(cluster.client.info().workers) == 2
     assert cluster.client.encode(clip()).report.snr > 5
 
 

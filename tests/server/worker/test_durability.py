@@ -2,7 +2,9 @@
 
 import os
 import signal
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
 import httpx
 import psutil
@@ -89,6 +91,35 @@ def test_a_long_job_resumes_from_its_finished_chunks(client, tmp_path):
     long.release()
     assert_right(long, client.result(job))
     assert len(long.pids("reused")) == saved > 0
+
+
+@contextmanager
+def failing(server, writes):
+    """SQLite gives an OperationalError for these writes, as it does when its disk fails."""
+    with closing(sqlite3.connect(server.folder / "jobs.sqlite", timeout=30)) as database:
+        database.execute(f"CREATE TRIGGER fault BEFORE {writes} BEGIN SELECT abs(1 << 63); END")
+        try:
+            yield
+        finally:
+            database.execute("DROP TRIGGER fault")
+
+
+@pytest.mark.parametrize(
+    "writes",
+    [
+        "INSERT ON workflow_events",
+        "INSERT ON operation_outputs",
+        "UPDATE ON workflow_status WHEN new.status IN ('SUCCESS', 'ERROR')",
+    ],
+)
+def test_a_job_outlasts_writes_that_fail(server, client, hold, writes):
+    job = client.submit(hold.wav)
+    hold.held()
+    failures = server.log.count("integer overflow")
+    with failing(server, writes):
+        hold.release()
+        wait_for(lambda: server.log.count("integer overflow") > failures, "a write to fail", 60)
+    assert_right(hold, client.result(client.wait(job, timeout=30)))
 
 
 def test_a_gpu_fault_ends_the_worker_and_not_the_job(client, tmp_path):
