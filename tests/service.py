@@ -3,6 +3,8 @@
 import io
 import os
 import shutil
+import sqlite3
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import httpx
@@ -76,6 +78,17 @@ def spooled(server):
     """The API's open temporary files."""
     descriptors = Path(f"/proc/{server.popen.pid}/fd").iterdir()
     return [fd for fd in descriptors if "/spool/" in str(fd.resolve())]
+
+
+@contextmanager
+def failing(server, writes):
+    """SQLite gives an OperationalError for these writes, as it does when its disk fails."""
+    with closing(sqlite3.connect(server.folder / "jobs.sqlite", timeout=30)) as database:
+        database.execute(f"CREATE TRIGGER fault BEFORE {writes} BEGIN SELECT abs(1 << 63); END")
+        try:
+            yield
+        finally:
+            database.execute("DROP TRIGGER fault")
 
 
 def assert_problem(response, status, code, words=""):

@@ -22,7 +22,10 @@ def start_sweeping(jobs: JobStore, blobs: Blobs, keep_s: float) -> None:
     round_numbers = itertools.count()
 
     def sweep() -> None:
-        for record in jobs.expired():
+        expired = jobs.expired()
+        for record in expired:  # first, as this frees a disk that is too full for the database
+            blobs.delete_folder(record.request.results)
+        for record in expired:
             jobs.delete(record)
         delete_strays(jobs, blobs, WORK, keep_s)
         if next(round_numbers) % _RESULT_ROUNDS == 0:

@@ -1,12 +1,13 @@
 """What is deleted in time, and what is not."""
 
+import shutil
 import time
 
 import pytest
 
 from neaf.bench.launch import wait_for
 from neaf.client import NotFoundError
-from tests.service import clip, stored
+from tests.service import clip, failing, stored
 
 
 def test_the_sweep_takes_expired_jobs_and_old_orphans_and_nothing_else(strict, ann):
@@ -23,3 +24,12 @@ def test_the_sweep_takes_expired_jobs_and_old_orphans_and_nothing_else(strict, a
     assert young.exists()
     assert foreign.exists()
     assert [queued.id in str(path) for path in stored(strict, "work")] == [True]
+
+
+def test_expired_results_are_freed_while_the_database_takes_no_writes(strict, ann):
+    job = ann.submit(clip())
+    (work,) = (strict.folder / "blobs" / "work").glob(f"{job.id}.*")
+    result = shutil.copytree(work, strict.folder / "blobs" / "results" / work.name)
+    ann.cancel(job)
+    with failing(strict, "INSERT ON neaf_folder_leases"):
+        wait_for(lambda: not result.exists(), "the sweep", 30)

@@ -2,9 +2,7 @@
 
 import os
 import signal
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 
 import httpx
 import psutil
@@ -14,7 +12,7 @@ from neaf import codec
 from neaf.bench.launch import Server, wait_for
 from neaf.client import Client, JobCrashedError
 from neaf.server.worker.attempt import MAX_TRIES
-from tests.service import WITH_FAULTS, Fault, assert_problem, clip, stored
+from tests.service import WITH_FAULTS, Fault, assert_problem, clip, failing, stored
 from tests.signals import snr_db
 
 
@@ -91,17 +89,6 @@ def test_a_long_job_resumes_from_its_finished_chunks(client, tmp_path):
     long.release()
     assert_right(long, client.result(job))
     assert len(long.pids("reused")) == saved > 0
-
-
-@contextmanager
-def failing(server, writes):
-    """SQLite gives an OperationalError for these writes, as it does when its disk fails."""
-    with closing(sqlite3.connect(server.folder / "jobs.sqlite", timeout=30)) as database:
-        database.execute(f"CREATE TRIGGER fault BEFORE {writes} BEGIN SELECT abs(1 << 63); END")
-        try:
-            yield
-        finally:
-            database.execute("DROP TRIGGER fault")
 
 
 @pytest.mark.parametrize(
