@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import TypeVar
 
+from anyio import to_thread
 from fastapi import Response
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
@@ -52,12 +53,12 @@ class Download(Response):
             await run_in_threadpool(self._close)
 
     async def _stream(self, send: Send) -> None:
-        await run_in_threadpool(self._step, self._open)
+        await self._on_thread(self._open)
         await send(
             {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
         )
         try:
-            while piece := await run_in_threadpool(self._step, lambda: next(self._pieces, b"")):
+            while piece := await self._on_thread(lambda: next(self._pieces, b"")):
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
             await send({"type": "http.response.body"})
         except ClientDisconnect:
@@ -66,6 +67,10 @@ class Download(Response):
             # The status has gone out. Leaving the body unfinished breaks the connection, which
             # no client mistakes for a whole file.
             log.warning("a download was broken off: %r", error)
+
+    async def _on_thread(self, work: Callable[[], T]) -> T:
+        # A stopping server cancels this task, which must hear of it while the thread still works.
+        return await to_thread.run_sync(self._step, work, abandon_on_cancel=True)
 
     def _step(self, work: Callable[[], T]) -> T:
         # Not around the whole response: uvicorn hands its context to the connection's next request.
