@@ -76,11 +76,10 @@ def _decode_here(
 
     announce_compiling()
     audio = export(bitstream_at(origin), options)
-    size = 0
     with progress_bar(origin.name) as progress:
-        for block in audio.blocks():
-            size += file.write(block)
-            progress(audio.share_done)
+        size = audio.write_to(file, progress)
+    for warning in audio.warnings:
+        say(f"neaf: warning: {warning}")
     if audio.clipped_peak > _OVERSHOOT:
         say(
             f"neaf: warning: peaks of {audio.clipped_peak:.3g} times full scale were clipped;"

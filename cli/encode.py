@@ -1,6 +1,7 @@
 """`neaf encode`: one file, many, or whole folders."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -8,9 +9,12 @@ import typer
 
 from neaf.cli.batch import FileBatch, plan
 from neaf.cli.streams import STANDARD, Force, ServerUrl
+from neaf.cli.tag import Cover, Tags, tag_edit
 from neaf.cli.terminal import announce_compiling, progress_bar, say
 from neaf.spec.errors import OptionError
 from neaf.spec.options import Effort, EncodeOptions, ModelName, Tune
+from neaf.spec.report import Encoded
+from neaf.spec.tagging import TagEdit
 
 _REMOTE_JOBS = 4  # jobs under way; more keeps more workers busy, fewer leaves room for others
 
@@ -41,6 +45,8 @@ def encode(
         str | None, typer.Option(help="name=value,... for fourier-kan and neff-sine.")
     ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    tags: Tags = None,
+    cover: Cover = None,
     server: ServerUrl = None,
     force: Force = False,
 ) -> None:
@@ -48,21 +54,22 @@ def encode(
     options = EncodeOptions(model, bitrate, snr, tune, effort, architecture)
     if server and device != "auto":
         raise OptionError("a server's workers choose their own device; leave --device out")
+    edit = tag_edit(tags, cover)
     targets = plan(inputs, output)
     with progress_bar(
         inputs[0].name if len(targets) == 1 else f"{len(targets):,} files"
     ) as progress:
         batch = FileBatch(targets, progress, force=force)
         if server:
-            _encode_on(server, batch, options)
+            _encode_on(server, batch, options, edit)
         else:
-            _encode_here(batch, options, device)
+            _encode_here(batch, options, edit, device)
     if len(targets) > 1:
         say(f"{len(targets) - batch.failures} encoded, {batch.failures} failed")
     raise typer.Exit(1 if batch.failures else 0)
 
 
-def _encode_here(batch: FileBatch, options: EncodeOptions, device: str) -> None:
+def _encode_here(batch: FileBatch, options: EncodeOptions, edit: TagEdit, device: str) -> None:
     from neaf.codec import encode_recording, open_audio, resolve_device
 
     announce_compiling()
@@ -74,10 +81,11 @@ def _encode_here(batch: FileBatch, options: EncodeOptions, device: str) -> None:
             batch.output(origin) as save,
             open_audio(_audio_at(origin)) as recording,
         ):
-            save(encode_recording(recording, options, device=device, progress=progress))
+            tagged = replace(recording, source=edit.of_source(recording.source))
+            save(encode_recording(tagged, options, device=device, progress=progress))
 
 
-def _encode_on(server: str, batch: FileBatch, options: EncodeOptions) -> None:
+def _encode_on(server: str, batch: FileBatch, options: EncodeOptions, edit: TagEdit) -> None:
     import asyncio
 
     from neaf.client import AsyncClient
@@ -85,7 +93,8 @@ def _encode_on(server: str, batch: FileBatch, options: EncodeOptions) -> None:
     async def encode_waiting(client: AsyncClient) -> None:
         for origin in batch.waiting:
             with batch.track(origin) as progress, batch.output(origin) as save:
-                save(await client.encode(_audio_at(origin), progress=progress, **options.given()))
+                data = await client.encode(_audio_at(origin), progress=progress, **options.given())
+                save(_retagged(data, edit))
 
     async def encode_all() -> None:
         async with AsyncClient(server) as client, asyncio.TaskGroup() as tasks:
@@ -93,6 +102,13 @@ def _encode_on(server: str, batch: FileBatch, options: EncodeOptions) -> None:
                 tasks.create_task(encode_waiting(client))
 
     asyncio.run(encode_all())
+
+
+def _retagged(data: Encoded, edit: TagEdit) -> Encoded:
+    if edit == TagEdit():
+        return data
+    tagged, report = edit.of_bitstream(data), data.report
+    return Encoded.of(tagged, replace(report, bitrate=report.bitrate * len(tagged) / len(data)))
 
 
 def _audio_at(path: Path) -> Path | BinaryIO:

@@ -9,6 +9,9 @@ import typer
 from neaf.cli.streams import BitstreamPath, ServerUrl, bitstream_at, connect
 from neaf.cli.terminal import printable
 
+_PICTURE = "{media_type}, {size:,} bytes, kind {kind} {description}"
+_CHAPTER = "{start:.3f} to {end:.3f} s {title}"
+
 
 def info(
     origin: BitstreamPath,
@@ -28,7 +31,7 @@ def info(
         print(json.dumps(facts, indent=2))
         return
     for label, text in _rows(facts):
-        print(printable(f"{label:<9}{text}"))
+        print(printable(f"{label:<9}{text}".rstrip(" ")))
 
 
 def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
@@ -45,5 +48,18 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
             ("layer", f"{layer['kind']} {' x '.join(map(str, layer['shape']))}")
             for layer in facts["layers"]
         ),
-        *(("tag", f"{name}: {text}") for name, text in facts["tags"].items()),
+        *(
+            ("tag", f"{name}: {text}")
+            for name, values in facts["tag_values"].items()
+            for text in values
+        ),
+        *(("picture", _PICTURE.format_map(picture)) for picture in facts["pictures"]),
+        *(("chapter", _CHAPTER.format_map(chapter)) for chapter in facts["chapters"]),
+        *map(_marker_row, facts["markers"]),
     ]
+
+
+def _marker_row(marker: dict[str, Any]) -> tuple[str, str]:
+    place = "frame {start:,}" if marker["end"] is None else "frames {start:,} to {end:,}"
+    text = " ".join(filter(None, [place.format_map(marker), marker["loop"], marker["label"]]))
+    return "loop" if marker["loop"] else "marker", text

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from neaf.cli import bench, decode, encode, info, service
+from neaf.cli import bench, decode, encode, info, service, tag
 from neaf.cli.terminal import FAILURES, Notes, describe, say
 
 _EXTRAS = {"serve": "server", "worker": "server", "demo": "server", "bench": "bench"}
@@ -24,6 +24,7 @@ app = typer.Typer(
 app.command()(encode.encode)
 app.command()(decode.decode)
 app.command()(info.info)
+app.command()(tag.tag)
 service.register(app)
 app.add_typer(bench.app, name="bench")
 
@@ -40,7 +41,7 @@ def _before_command(
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help())
-    if context.invoked_subcommand in ("encode", "decode"):
+    if context.invoked_subcommand in ("encode", "decode", "tag"):
         logging.getLogger("neaf").addHandler(_NOTES)
         # Unwinding removes a half-written output, and cancels a job on a server.
         signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))

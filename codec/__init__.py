@@ -22,12 +22,15 @@ from neaf.spec.errors import (
 )
 from neaf.spec.options import DecodeOptions, EncodeOptions
 from neaf.spec.report import Encoded, Report
+from neaf.spec.source import Chapter, Marker, Picture
+from neaf.spec.tagging import retag
 
 __all__ = [
     "AmplitudeField",
     "Audio",
     "AudioError",
     "BitstreamError",
+    "Chapter",
     "DecodeOptions",
     "DeviceError",
     "EncodeOptions",
@@ -37,8 +40,10 @@ __all__ = [
     "Gap",
     "Info",
     "LimitError",
+    "Marker",
     "NeafError",
     "OptionError",
+    "Picture",
     "Report",
     "TargetError",
     "decode",
@@ -50,5 +55,6 @@ __all__ = [
     "open_audio",
     "open_field",
     "resolve_device",
+    "retag",
     "warm_up",
 ]

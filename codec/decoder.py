@@ -38,7 +38,7 @@ class Decoding:
     """A decode whose options, limits and checksums have been checked, ready to stream."""
 
     def __init__(self, data: Bitstream, options: DecodeOptions) -> None:
-        container = Container(data, salvage=options.salvage)
+        self.container = container = Container(data, salvage=options.salvage)
         self.source = source = container.header.source
         self.rate = int(options.rate or source.rate)
         self.frames = self._wanted_frames(options)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +39,7 @@ def encode(
     rate: int,
     *,
     device: str = "auto",
-    tags: Mapping[str, str] | None = None,
+    tags: Mapping[str, str | Sequence[str]] | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Encoded:

@@ -8,6 +8,7 @@ from neaf.codec.bitstream.container import Bitstream
 from neaf.codec.model import LayerInfo
 from neaf.codec.synthesis import open_field
 from neaf.spec.options import ModelName, SampleFormat
+from neaf.spec.source import Chapter, Marker, Picture, values_of
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,21 @@ class Info:
     bitrate: float  # kbit/s of the whole file
     weights_size: int
     chunks: int
-    tags: dict[str, str]
+    tags: dict[str, str]  # several values are joined by semicolons
+    tag_values: dict[str, list[str]]  # the same tags, with their values apart
+    pictures: list[Picture]
+    chapters: list[Chapter]
+    markers: list[Marker]
+    root_note: float | None
 
 
 def inspect(data: Bitstream) -> Info:
     """Describe a bitstream, after checking all of its checksums."""
     field = open_field(data)
     container, source = field.container, field.source
+    attachments = container.attachments()
     return Info(
-        version=container.header.version,
+        version=container.header.file_version,
         model=container.header.model,
         layers=field.layers,
         rate=source.rate,
@@ -46,5 +53,10 @@ def inspect(data: Bitstream) -> Info:
         bitrate=bitrate_of(source, container.size),
         weights_size=len(container.weights),
         chunks=container.header.chunk_count,
-        tags=dict(source.tags),
+        tags={name: str(text) for name, text in source.tags.items()},
+        tag_values={name: [*values_of(text)] for name, text in source.tags.items()},
+        pictures=[*attachments.pictures],
+        chapters=[*attachments.chapters],
+        markers=[*attachments.markers],
+        root_note=attachments.root_note,
     )

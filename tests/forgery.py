@@ -30,6 +30,12 @@ def compact(value):
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
 
 
+def repacked(data, **changes):
+    """The same chunks, with other facts about their source."""
+    header, fitted = parts(data)
+    return pack(header.model, replace(header.source, **changes), fitted, header.version)
+
+
 def with_fields(data, changes):
     """The same tensor under a header whose JSON array has `changes`, by position."""
     start = 8 + int.from_bytes(data[:8], "little")

@@ -1,20 +1,22 @@
 """Arrays as recordings, and the check that samples from anywhere go through."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from neaf.codec.audio.recording import Recording, Samples, Source
-from neaf.codec.audio.tags import checked_tags
 from neaf.spec.errors import AudioError, LimitError
 from neaf.spec.limits import MAX_PEAK
 from neaf.spec.samples import as_frames, to_float
+from neaf.spec.tagging import checked_tags
 
 _BLOCK_FRAMES = 2**18
 
 
-def array_recording(samples: ArrayLike, rate: int, tags: Mapping[str, str] | None) -> Recording:
+def array_recording(
+    samples: ArrayLike, rate: int, tags: Mapping[str, str | Sequence[str]] | None
+) -> Recording:
     """Wrap an integer or float array without copying it."""
     array = as_frames(samples, rate)
     frames, channels = array.shape

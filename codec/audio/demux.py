@@ -1,154 +1,168 @@
-"""The audio track of a file. PyAV reads everything except big-endian WAV, which it garbles."""
+"""The audio track of a file, as FFmpeg reads it."""
 
-import io
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import chain
-from types import SimpleNamespace
-from typing import IO, Any
+from typing import Any
 
 import av
 import numpy as np
+from av.codec.context import Flags2
 from av.container import InputContainer
+from av.stream import Disposition
 
-from neaf.codec.audio.framing import is_truncated, lone_vorbis_page_frames, uncounted_bytes
+from neaf.codec.audio.framing import Framing
+from neaf.codec.audio.gapless import Trim, has_short_wma_delay, trim_of
 from neaf.codec.audio.layouts import stored_layout
 from neaf.codec.audio.recording import Samples, Source
-from neaf.codec.audio.tags import kept_tags
-from neaf.spec.errors import AudioError
+from neaf.codec.audio.tags.tag_set import TagSet
+from neaf.codec.audio.track import BLOCK_FRAMES, Faults, Track, UnreadableError, check_unchanged
+from neaf.codec.audio.window import Window
 from neaf.spec.limits import check_size
 from neaf.spec.options import SampleFormat
 from neaf.spec.samples import to_float
+from neaf.spec.source import FRONT_COVER, Chapter
 
-# FFmpeg also reads playlists, which name other files and URLs. These hold their own audio.
-_CONTAINERS = (
-    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dsf,dts,eac3,flac,flv,loas,matroska,mov,mp3,mpc,mpc8,"
-    "mpeg,mpegts,mxf,nistsphere,ogg,rm,shn,sox,tak,truehd,tta,voc,w64,wav,wv"
-)
-_OPEN_OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-_BLOCK_FRAMES = 2**16
+# These name other files or URLs. Should another one try to, it has no protocol to open them with.
+_REFERRING = {
+    *("avisynth", "concat", "dash", "hls", "image2", "imf", "mlv", "sdp", "vapoursynth", "vobsub"),
+    *("webm_dash_manifest", "sbg"),
+}
+# These have next to no header, so FFmpeg takes some files that are not audio for them.
+_HEADERLESS = {"amrnb", "amrwb", "ea_cdata", "gsm"}
 _SLACK_S = 0.1  # by which timestamps and stated lengths may be off in a sound file
 _EXACT_S = 0.001  # the same, where a header counts samples exactly
 _DTYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+_BARE_FRAMES = {"aac", "ac3", "amr", "dts", "eac3", "loas", "mlp", "mp3", "truehd"}
+_MAX_FRAME_BYTES = 2**14  # of those
+_PICTURE_KINDS = {"Other": 0, "Cover (back)": 4, "Leaflet page": 5}  # by FFmpeg's names
 
 
-@dataclass(frozen=True)
-class Track:
-    source: Source  # without a frame count, because headers get it wrong
-    blocks: Iterator[Samples]
-    warnings: list[str]  # complete once the blocks have run out
+@cache
+def _containers() -> str:
+    names = av.formats_available - _REFERRING - _HEADERLESS
+    formats: Iterator[Any] = map(av.ContainerFormat, names)
+    return ",".join(each.name for each in formats if each.is_input and not each.input.no_file)
 
 
-def open_track(file: IO[bytes]) -> AbstractContextManager[Track]:
+def _open(file: Window, options: dict[str, str]) -> InputContainer:
+    options = options | {"format_whitelist": _containers(), "protocol_whitelist": "none"}
     file.seek(0)
-    head = file.read(8)
-    if not head:
-        raise AudioError("the audio is empty: the file has no bytes")
-    options, warnings = dict(_OPEN_OPTIONS), []
-    if uncounted := uncounted_bytes(file):
-        fate = "left out"
-        if head.startswith((b"RIFF", b"RF64")):
-            options["ignore_length"], fate = "1", "read as audio"
-        warnings.append(
-            f"the header does not count the file's last {uncounted:,} bytes; they were {fate}"
-        )
-    if head.startswith(b"RIFX"):
-        return _open_rifx(file, warnings)
-    return _open_av(file, options, warnings, is_mp4=head.endswith(b"ftyp"))
+    return av.open(file, "r", container_options=options, metadata_errors="surrogateescape")
+
+
+def _without_padding(file: Window) -> Window:
+    """Zeros after a bare run of frames pass for more frames, or for damage. The last frame may
+    end with zeros of its own, so it has to be found."""
+    end = file.zeros_start(file.size)
+    if end == file.size:
+        return file
+    with suppress(av.FFmpegError), _open(file.part(range(end + _MAX_FRAME_BYTES)), {}) as container:
+        kind = container.format.name
+        if kind == "mpegts":
+            width = 188 if file.at(0, 1) == b"G" else 192
+            return file.part(range(end + -end % width))
+        longest = 0
+        for packet in container.demux() if kind in _BARE_FRAMES else ():
+            if packet.pos is not None and packet.pos + packet.size >= end:
+                # AC-3's parser adds what follows to the last frame, but frames differ by a word.
+                size = min(packet.size, longest + 2) if "ac3" in kind and longest else packet.size
+                return file.part(range(max(packet.pos + size, end)))
+            longest = max(longest, packet.size)
+    return file
 
 
 @contextmanager
-def _open_rifx(file: IO[bytes], warnings: list[str]) -> Iterator[Track]:
-    import soundfile
-
-    formats: dict[str, SampleFormat] = {"PCM_24": "s24"}
-    formats |= dict.fromkeys(["PCM_32", "FLOAT", "DOUBLE"], "f32")
-    is_cut = is_truncated(file)
+def open_ffmpeg(file: Window, framing: Framing, itunsmpb: str) -> Iterator[Track]:
+    """`itunsmpb` is the text of that tag, if it was found outside the container."""
     try:
-        with soundfile.SoundFile(_nameless(file)) as sound:
-            if is_cut:
-                warnings.append(_cut_short(sound.frames / sound.samplerate))
-            tags = kept_tags(sound.copy_metadata(), warnings)
-            sample_format = formats.get(sound.subtype, "s16")
-            source = Source(sound.samplerate, sound.channels, 0, sample_format, tags=tags)
-            check_size(source.rate, source.channels, 0)
-            yield Track(source, sound.blocks(_BLOCK_FRAMES, dtype="f4", always_2d=True), warnings)
-    except soundfile.LibsndfileError as error:
-        raise AudioError(f"this big-endian WAV cannot be read: {error.error_string}") from error
-
-
-@contextmanager
-def _open_av(
-    file: IO[bytes], options: dict[str, str], warnings: list[str], *, is_mp4: bool
-) -> Iterator[Track]:
-    is_cut, exact_frames = is_truncated(file), lone_vorbis_page_frames(file)
-    try:
-        container = av.open(
-            _nameless(file), "r", container_options=options, metadata_errors="surrogateescape"
-        )
+        file = file if framing.chunks else _without_padding(file)
+        container = _open(file, {"ignore_length": "1"} if framing.patches == {} else {})
     except av.FFmpegError as error:
-        raise AudioError(
+        raise UnreadableError(
             "this MP4 or M4A has no readable index; it is damaged, or was cut short unfinished"
-            if is_mp4
+            if file.at(4, 4) == b"ftyp"
             else "this is not an audio or video file in a known format, or its header is damaged"
         ) from error
     with container:
-        if not container.streams.audio:
-            raise AudioError("the file has no audio track")
-        stream = container.streams.best("audio") or container.streams.audio[0]
-        assert isinstance(stream, av.AudioStream)
-        if stream.codec_context is None:
-            raise AudioError("the audio track is in a codec that cannot be decoded")
-        if (count := len(container.streams.audio)) > 1:
-            number = container.streams.audio.index(stream) + 1
-            warnings.append(f"the file has {count} audio tracks; only track {number} was encoded")
-        packets: Iterator[av.Packet[Any]] = container.demux(stream)
-        if exact_frames:  # without the side data that tells the decoder to trim
+        kind, faults = container.format.name.split(",")[0], Faults()
+        stream = _audio_stream(container, faults)
+        tags = _tags(container, stream)
+        packets = _packets(container, stream, tags)
+        if framing.lone_page_frames:  # without the side data that tells the decoder to trim
             packets = (av.Packet(bytes(packet)) for packet in packets if packet.size)
-        frames = _decode_frames(container, stream, packets, is_cut, warnings)
+        if has_short_wma_delay(stream):
+            stream.codec_context.flags2 |= Flags2.skip_manual
+        frames = _decode_frames(container, stream, packets, faults)
         first = next(frames, None)
         if first is None:
-            raise AudioError("the audio is empty or damaged: no sample could be decoded")
+            raise UnreadableError("the audio is empty or damaged: no sample could be decoded")
         channels = first.layout.nb_channels
         check_size(first.rate, channels, int(_stated_s(container, stream) * first.rate))
         layout = stored_layout(first.layout.name, channels)
-        tags = kept_tags(stream.metadata | container.metadata, warnings)
-        source = Source(first.rate, channels, 0, _sample_format(stream, first), layout, tags)
-        blocks = _gather(chain([first], frames), source)
-        if exact_frames:
-            blocks = iter([np.concatenate([*blocks])[:exact_frames]])
-        yield Track(source, blocks, warnings)
+        source = Source(first.rate, channels, 0, _sample_format(stream, first), layout)
+        trim = trim_of(kind, file, stream, first, "".join(tags.get("iTunSMPB")) or itunsmpb)
+        if framing.lone_page_frames:
+            trim = Trim(0, framing.lone_page_frames)
+        yield Track(kind, source, _gather(chain([first], frames), source), tags, faults, trim)
 
 
-def _nameless(file: IO[bytes]) -> IO[bytes]:
-    """The file from its start. The libraries would let its name weigh in on its format."""
+def _audio_stream(container: InputContainer, faults: Faults) -> av.AudioStream:
+    if not container.streams.audio:
+        raise UnreadableError("the file has no audio track")
+    stream = container.streams.best("audio") or container.streams.audio[0]
+    assert isinstance(stream, av.AudioStream)
+    if stream.codec_context is None:
+        raise UnreadableError("the audio track is in a codec that cannot be decoded")
+    if (count := len(container.streams.audio)) > 1:
+        number = container.streams.audio.index(stream) + 1
+        faults.warnings.append(
+            f"the file has {count} audio tracks; only track {number} was encoded"
+        )
+    return stream
 
-    def seek(offset: int, whence: int = io.SEEK_SET) -> int:
-        try:
-            return file.seek(offset, whence)
-        except (OSError, ValueError, OverflowError):  # a damaged header may point anywhere
-            return -1
 
-    file.seek(0)
-    return SimpleNamespace(read=file.read, seek=seek, tell=file.tell, mode="rb")  # type: ignore[return-value]
+def _tags(container: InputContainer, stream: av.AudioStream) -> TagSet:
+    tags = TagSet()
+    for name, text in (stream.metadata | container.metadata).items():
+        tags.pop(name)
+        tags.add(name, [text])
+    for chapter in container.chapters():
+        tick_s = float(chapter["time_base"] or 0)
+        start, end = (round(ticks * tick_s, 9) for ticks in (chapter["start"], chapter["end"]))
+        names = {name.lower(): text for name, text in chapter["metadata"].items()}
+        tags.chapters.append(Chapter(max(start, 0), end, names.get("title", "")))
+    return tags
+
+
+def _packets(
+    container: InputContainer, stream: av.AudioStream, tags: TagSet
+) -> Iterator["av.Packet[Any]"]:
+    """The track's packets. Pictures come as packets too, and go to `tags`."""
+    pictures = [each for each in container.streams if each.disposition & Disposition.attached_pic]
+    for packet in container.demux(stream, *pictures):
+        if packet.stream.index != stream.index:
+            about = packet.stream.metadata
+            kind = _PICTURE_KINDS.get(about.get("comment", ""), FRONT_COVER)
+            tags.add_picture(bytes(packet), kind, about.get("title", ""))
+        else:
+            yield packet
 
 
 def _decode_frames(
     container: InputContainer,
     stream: av.AudioStream,
     packets: Iterator["av.Packet[Any]"],
-    is_cut: bool,
-    warnings: list[str],
+    faults: Faults,
 ) -> Iterator[av.AudioFrame]:
-    """Every frame that decodes, with a warning for whatever does not."""
+    """Every frame that decodes, with a note of whatever does not."""
     slack_s = _SLACK_S
     if stream.codec_context.name == "flac":
         stream.codec_context.options = {"err_detect": "crccheck+explode"}
         slack_s = _EXACT_S if container.format.name == "flac" else slack_s
     seconds, due_s, has_failed = 0.0, math.inf, False
-    damage_s: list[float] = []
     try:
         for packet in packets:
             try:
@@ -160,21 +174,15 @@ def _decode_frames(
                 # Demuxers skip damage without a word, but the timestamps then jump.
                 start_s = due_s if frame.time is None else frame.time
                 if has_failed or start_s > due_s + slack_s:
-                    damage_s.append(seconds)
+                    faults.damage_s.append(seconds)
                 length_s = frame.samples / max(frame.rate, 1)
                 seconds, due_s, has_failed = seconds + length_s, start_s + length_s, False
                 yield frame
     except av.FFmpegError:
         has_failed = True
-    if damage_s:
-        warnings.append(
-            f"the file is damaged in {len(damage_s)} place{'s' * (len(damage_s) > 1)}, first at"
-            f" {damage_s[0]:.2f} s; what could not be read is left out"
-        )
     stated_s = _stated_s(container, stream)
-    has_failed &= not 0 < stated_s <= seconds + _EXACT_S  # on padding or a tag after the audio
-    if is_cut or has_failed or max(seconds, due_s) + slack_s < stated_s:
-        warnings.append(_cut_short(seconds))
+    has_failed &= not 0 < stated_s <= seconds + _EXACT_S  # on stray bytes after the audio
+    faults.is_cut = has_failed or max(seconds, due_s) + slack_s < stated_s
 
 
 def _stated_s(container: InputContainer, stream: av.AudioStream) -> float:
@@ -187,24 +195,15 @@ def _stated_s(container: InputContainer, stream: av.AudioStream) -> float:
     return float((stream.duration or 0) * (stream.time_base or 0)) if is_counted else 0
 
 
-def _cut_short(seconds: float) -> str:
-    return f"the recording is cut short; its first {seconds:.2f} s were read"
-
-
 def _gather(frames: Iterator[av.AudioFrame], source: Source) -> Iterator[Samples]:
     """Join frames into blocks, which spreads the cost of each later step."""
     pieces: list[Samples] = []
     position = block_start = 0
     for frame in frames:
-        if (frame.rate, frame.layout.nb_channels) != (source.rate, source.channels):
-            raise AudioError(
-                f"the audio changes at {position / source.rate:.2f} s from {source.channels}"
-                f" channels at {source.rate} Hz to {frame.layout.nb_channels} at {frame.rate} Hz;"
-                " split the file there"
-            )
+        check_unchanged(source, frame.rate, frame.layout.nb_channels, position)
         pieces.append(_frame_samples(frame, source.channels))
         position += frame.samples
-        if position - block_start >= _BLOCK_FRAMES:
+        if position - block_start >= BLOCK_FRAMES:
             yield np.concatenate(pieces)
             pieces, block_start = [], position
     if position > block_start:

@@ -1,49 +1,56 @@
-"""FLAC as a stream, with its length, tags and layout at the front."""
+"""FLAC as a stream, with its length, tags, pictures and layout at the front."""
 
-import io
-from collections.abc import Iterable, Iterator, Mapping
+import hashlib
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from types import SimpleNamespace
 
 import av
 
-from neaf.codec.audio.pcm import to_integers
-from neaf.codec.audio.recording import Samples
-from neaf.spec.options import SampleFormat
+from neaf.codec.audio.pcm import pcm_bytes, to_integers
+from neaf.codec.audio.recording import Samples, Source
+from neaf.codec.audio.tags.vorbis import MASK, comment_block, comments_of, picture_block
 
-_LENGTH = slice(18, 26)  # the part of STREAMINFO whose low 36 bits count the frames
+MD5 = slice(26, 42)  # its place in the file
+_LENGTH = slice(10, 18)  # the part of STREAMINFO whose low 36 bits count the frames
+_STREAMINFO, _COMMENTS, _PICTURE, _LAST = 0, 4, 6, 128
+# The speakers that FLAC means when it names none, by the number of channels.
+_USUAL_MASKS = {1: 0x4, 2: 0x3, 3: 0x7, 4: 0x33, 5: 0x607, 6: 0x60F, 7: 0x70F, 8: 0x63F}
 
 
-def write_flac(
-    blocks: Iterable[Samples],
-    rate: int,
-    layout: str,
-    frames: int,
-    sample_format: SampleFormat,
-    tags: Mapping[str, str],
-) -> Iterator[bytes]:
-    written = bytearray()
-    depth = "s16" if sample_format == "s16" else "s32"
+class FlacWriter:
+    """`source` describes the blocks. A `speaker_mask` of 0 is unassigned, and None the usual."""
 
-    def write(data: bytes) -> int:
-        written.extend(data)
-        return len(data)
+    def __init__(self, source: Source, speaker_mask: int | None) -> None:
+        self._source, self._speaker_mask = source, speaker_mask
+        self.md5 = hashlib.md5(usedforsecurity=False)  # of the samples so far
 
-    sink: io.RawIOBase = SimpleNamespace(write=write)  # type: ignore[assignment]
-    with av.open(sink, "w", "flac", container_options={"flush_packets": "1"}) as container:
-        container.metadata.update(tags)
-        stream = container.add_stream("flac", rate, layout=layout, format=depth)
-        assert isinstance(stream, av.AudioStream)
-        container.start_encoding()
-        # FFmpeg would seek back to fill in the length, which is already known.
-        written[_LENGTH] = (int.from_bytes(written[_LENGTH]) | frames).to_bytes(8)
+    def write(self, blocks: Iterable[Samples]) -> Iterator[bytes]:
+        """The file, with zeros for its MD5."""
+        source = self._source
+        depth = "s16" if source.sample_format == "s16" else "s32"
+        layout = {1: "mono", 2: "stereo"}.get(source.channels, f"{source.channels} channels")
+        encoder = av.CodecContext.create("flac", "w")
+        assert isinstance(encoder, av.AudioCodecContext)
+        encoder.sample_rate, encoder.layout, encoder.format = source.rate, layout, depth
+        encoder.open()
+        yield self._metadata(bytearray(encoder.extradata or b""))
         for block in chain(blocks, [None]):
             frame = None
             if block is not None:
-                integers = to_integers(sample_format, block) << (8 if depth == "s32" else 0)
+                self.md5.update(pcm_bytes(source.sample_format, block))
+                integers = to_integers(source.sample_format, block) << (8 if depth == "s32" else 0)
                 frame = av.AudioFrame.from_ndarray(integers.reshape(1, -1), depth, layout)
-                frame.rate = rate
-            container.mux(stream.encode(frame))
-            yield bytes(written)
-            written.clear()
-    yield bytes(written)
+                frame.rate = source.rate
+            yield b"".join(map(bytes, encoder.encode(frame)))
+
+    def _metadata(self, stream_info: bytearray) -> bytes:
+        source = self._source
+        stream_info[_LENGTH] = (int.from_bytes(stream_info[_LENGTH]) | source.frames).to_bytes(8)
+        stream_info[_LENGTH.stop :] = bytes(MD5.stop - MD5.start)
+        comments = comments_of(source.tags, source.attachments)
+        if self._speaker_mask not in (None, _USUAL_MASKS[source.channels]):
+            comments.append((MASK, f"0x{self._speaker_mask:04X}"))
+        blocks = [(_STREAMINFO, bytes(stream_info)), (_COMMENTS, comment_block(comments))]
+        blocks += ((_PICTURE, picture_block(each)) for each in source.attachments.pictures)
+        blocks[-1] = blocks[-1][0] | _LAST, blocks[-1][1]
+        return b"fLaC" + b"".join(bytes([kind]) + len(b).to_bytes(3) + b for kind, b in blocks)

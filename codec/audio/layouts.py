@@ -9,6 +9,8 @@ WAV_SPEAKERS = (
     *("TC", "TFL", "TFC", "TFR", "TBL", "TBC", "TBR"),
 )
 _USUAL = {1: "mono", 2: "stereo"}
+# Vorbis has one layout for each count. A lone pair of surrounds may be called side or back.
+_VORBIS_MASKS = {0x3, 0x7, 0x33, 0x603, 0x37, 0x607, 0x3F, 0x60F, 0x70F, 0x13F, 0x63F}
 
 
 def layout_name(source: Source) -> str:
@@ -35,3 +37,16 @@ def arrange(source: Source) -> dict[str, int]:
     speakers = [channel.name for channel in layout.channels]
     placed = {speaker: speakers.index(speaker) for speaker in WAV_SPEAKERS if speaker in speakers}
     return placed if len(placed) == source.channels else {}
+
+
+def speaker_mask(source: Source) -> int | None:
+    """None for mono and stereo, and 0, which is unassigned, for a layout that has no mask."""
+    if not source.layout and source.channels in _USUAL:
+        return None
+    return sum(1 << WAV_SPEAKERS.index(speaker) for speaker in arrange(source))
+
+
+def fits_vorbis(source: Source) -> bool:
+    """Vorbis cannot leave channels unassigned, so any other known layout would be mislabelled."""
+    is_plain = source.channels == 1 or source.layout in ("", "downmix", "binaural")
+    return is_plain or speaker_mask(source) in _VORBIS_MASKS

@@ -4,16 +4,18 @@ libsndfile encodes, as PyAV ships without libvorbis. It knows only a few tags, s
 is swapped here. Repacking with FFmpeg instead gets the length of short clips wrong.
 """
 
+import base64
 import io
 import struct
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
 import soundfile
 
-from neaf.codec.audio.recording import Samples
+from neaf.codec.audio.recording import Samples, Source
+from neaf.codec.audio.tags.vorbis import PICTURE, comment_block, comments_of, picture_block
 
 _COMPRESSION = 0.4  # Vorbis quality 6, so that this second lossy step adds little
 # Vorbis puts the centre second and LFE last. These are WAV's channels in that order.
@@ -27,7 +29,6 @@ _ORDERS = {
 # At these rates libvorbis takes six channels for 5.1 and keeps only the bass of one. A stream
 # decodes alike under any rate, so it is made for another and then relabelled.
 _SURROUND_RATES_HZ, _FULL_BAND_RATE_HZ = range(40_000, 70_001), 39_999
-_VORBIS_NAMES = {"track": "TRACKNUMBER", "disc": "DISCNUMBER", "album_artist": "ALBUMARTIST"}
 _PAGE_HEAD = struct.Struct("<5sBqIIIB")  # magic, flags, granule, serial, number, checksum, segments
 _FULL = 255  # bytes in a segment, and segments in a page; a shorter segment ends a packet
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
@@ -39,9 +40,9 @@ class _Page(NamedTuple):
     segments: list[bytes]
 
 
-def write_ogg(
-    blocks: Iterable[Samples], rate: int, channels: int, tags: Mapping[str, str]
-) -> Iterator[bytes]:
+def write_ogg(blocks: Iterable[Samples], source: Source) -> Iterator[bytes]:
+    """`source` describes the blocks, whose channels are in WAV's order."""
+    rate, channels = source.rate, source.channels
     tuned_rate = _FULL_BAND_RATE_HZ if channels == 6 and rate in _SURROUND_RATES_HZ else rate
     pages = chain.from_iterable(map(_split_pages, _encode(blocks, tuned_rate, channels)))
     identity = next(pages)
@@ -50,7 +51,7 @@ def write_ogg(
     headers: list[bytes] = []  # the comment packet, then the codebooks
     while len(ends := [at for at, segment in enumerate(headers) if len(segment) < _FULL]) < 2:
         headers += next(pages).segments
-    tagged = chain(_paginate(_comment_segments(tags)), _paginate(headers[ends[0] + 1 :]))
+    tagged = chain(_paginate(_comment_segments(source)), _paginate(headers[ends[0] + 1 :]))
     serial = zlib.crc32(packet)
     for number, page in enumerate(chain([identity], tagged, pages)):
         yield _page_bytes(page, serial, number)
@@ -77,14 +78,11 @@ def _split_pages(data: bytes) -> Iterator[_Page]:
         yield _Page(flags, granule, [file.read(size) for size in file.read(count)])
 
 
-def _comment_segments(tags: Mapping[str, str]) -> list[bytes]:
-    def counted(text: str) -> bytes:
-        return struct.pack("<I", len(text.encode())) + text.encode()
-
-    comments = [counted(f"{_VORBIS_NAMES.get(name, name)}={text}") for name, text in tags.items()]
-    packet = b"".join(
-        [b"\3vorbis", counted("neaf"), struct.pack("<I", len(tags)), *comments, b"\1"]
-    )
+def _comment_segments(source: Source) -> list[bytes]:
+    comments = comments_of(source.tags, source.attachments)
+    for picture in source.attachments.pictures:
+        comments.append((PICTURE, base64.b64encode(picture_block(picture)).decode()))
+    packet = b"\3vorbis" + comment_block(comments) + b"\1"
     return [packet[start : start + _FULL] for start in range(0, len(packet) + 1, _FULL)]
 
 

@@ -5,18 +5,14 @@ import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO
 
 import numpy as np
 
-from neaf.codec.audio.arrays import checked_peak
-from neaf.codec.audio.framing import ape_tag_of_mp3
 from neaf.codec.audio.recording import Recording, Samples
-from neaf.spec.errors import AudioError
-from neaf.spec.limits import check_size
+from neaf.codec.audio.window import Window
 
 _SPOOL_MEMORY_BYTES = 2**26  # a longer recording goes to disk
 
@@ -28,7 +24,7 @@ def open_audio(
     progress: Callable[[], None] | None = None,
 ) -> Iterator[Recording]:
     """Read an audio or video file, by its content. `progress` is called often, and may raise."""
-    from neaf.codec.audio.demux import open_track
+    from neaf.codec.audio.spooling import Spooler
 
     folder = None if spool_dir is None else os.fspath(spool_dir)
 
@@ -42,37 +38,16 @@ def open_audio(
             if not file.seekable() or file.tell():  # an M4A may keep its index at the very end
                 stream, file = file, stack.enter_context(new_spool())
                 shutil.copyfileobj(stream, file)
-            if tag := ape_tag_of_mp3(file):
-                tagged, file = file, stack.enter_context(new_spool())
-                _copy_without(tag, tagged, file)
-            track = stack.enter_context(open_track(file))
-            frames, peak = 0, 0.0
-            for block in track.blocks:
-                check_size(track.source.rate, track.source.channels, frames + len(block))
-                peak = max(peak, checked_peak(block, frames, track.source.rate))
-                spool.write(block.data)
-                frames += len(block)
-                if progress:
-                    progress()
-        if not frames:
-            raise AudioError("the audio is empty: it has no samples")
-        source = replace(track.source, frames=frames)
-        lock = threading.Lock()
+            whole = Window(file, range(file.seek(0, os.SEEK_END)))
+            read = Spooler(whole, spool, progress or (lambda: None))
+        source, lock = read.source, threading.Lock()
 
         def fetch(start: int, stop: int) -> Samples:
             # Not a memory map, whose pages would count against the process as they are read.
             samples = np.empty((stop - start, source.channels), np.float32)
             with lock:
-                spool.seek(start * source.channels * samples.itemsize)
+                spool.seek((read.skipped + start) * source.channels * samples.itemsize)
                 spool.readinto(samples.data)
             return samples
 
-        yield Recording(source, fetch, peak, tuple(track.warnings))
-
-
-def _copy_without(part: range, source: IO[bytes], target: IO[bytes]) -> None:
-    for start, to in (0, 0), (part.stop, part.start):
-        source.seek(start)
-        target.seek(to)
-        shutil.copyfileobj(source, target)
-    target.truncate()
+        yield Recording(source, fetch, read.peak, tuple(read.warnings))

@@ -1,30 +1,16 @@
 """Audio on its way into the encoder."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from neaf.spec.options import SampleFormat
+from neaf.spec.source import Source
+
+__all__ = ["Recording", "Samples", "Source"]
 
 Samples = NDArray[np.float32]  # (frames, channels), full scale at 1
-
-
-@dataclass(frozen=True)
-class Source:
-    """What a bitstream remembers of the recording."""
-
-    rate: int
-    channels: int
-    frames: int
-    sample_format: SampleFormat = "f32"
-    layout: str = ""  # FFmpeg's name; empty for the usual layout of this many channels
-    tags: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def duration_s(self) -> float:
-        return self.frames / self.rate
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,22 @@
 """A decode as the bytes of an audio file, made while they are sent."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from typing import IO
 
 import numpy as np
 
-from neaf.codec.audio.layouts import WAV_SPEAKERS, arrange
+from neaf.codec.audio.layouts import arrange, fits_vorbis, speaker_mask
 from neaf.codec.audio.pcm import pcm_bytes
-from neaf.codec.audio.recording import Samples
+from neaf.codec.audio.recording import Samples, Source
+from neaf.codec.audio.tags.timeline import moved
+from neaf.codec.audio.wav import wav_front
 from neaf.codec.bitstream.container import Bitstream
 from neaf.codec.decoder import Decoding
 from neaf.spec.errors import OptionError
 from neaf.spec.options import DecodeOptions, FileFormat, SampleFormat
-from neaf.spec.wav import SAMPLE_BYTES, wav_header
+from neaf.spec.wav import SAMPLE_BYTES
 
 _MEDIA_TYPES: dict[FileFormat, str] = {
     "wav": "audio/wav",
@@ -22,7 +26,9 @@ _MEDIA_TYPES: dict[FileFormat, str] = {
 }
 _BLOCK_FRAMES = 2**15  # small enough to convert inside the CPU's cache
 _FLAC_ANY_RATE_HZ, _FLAC_MAX_RATE_HZ = 65_535, 655_350
+_FLAC_HELD_SAMPLES = 2**21  # a FLAC this short is finished before it is sent, to have its MD5
 _OGG_MAX_RATE_HZ = 200_000
+_WAV_MAX_FRAME = 2**32 - 1  # of a marker
 
 
 class Export:
@@ -38,15 +44,15 @@ class Export:
         if (options.format, self.sample_format) == ("flac", "f32"):
             self.sample_format = "s24"
         self._decoding, self._format = decoding, options.format
-        self._speakers = arrange(source)
+        self._speakers, self._speaker_mask = arrange(source), speaker_mask(source)
+        self.warnings: list[str] = []
+        self._written = self._describe(options)
         self._head = self._tail = b""
         data_bytes = frames * source.channels * SAMPLE_BYTES[self.sample_format]
         if options.format == "wav":
-            mask = sum(1 << WAV_SPEAKERS.index(speaker) for speaker in self._speakers)
-            self._head = wav_header(
-                self.rate, self.channels, frames, self.sample_format, mask, source.tags
-            )
+            self._head = wav_front(self._written, self._speaker_mask)
             self._tail = bytes(data_bytes % 2)
+        self._patch: tuple[int, bytes] | None = None  # what is known only after the last byte
         is_pcm = options.format in ("wav", "raw")
         self.size = len(self._head) + data_bytes + len(self._tail) if is_pcm else None
         self._clips = self.sample_format != "f32" or options.format == "ogg"
@@ -58,19 +64,70 @@ class Export:
         largest magnitude that the format could not hold."""
         return filter(None, self._pieces())
 
-    def _pieces(self) -> Iterator[bytes]:
-        tags = self._decoding.source.tags
-        if self._format == "flac":
-            from neaf.codec.audio.flac import write_flac
+    def write_to(self, file: IO[bytes], progress: Callable[[float], None] | None = None) -> int:
+        """Write the file from where `file` stands, and return its size. A FLAC of any length gets
+        its MD5, unless `file` cannot go back to its front."""
+        size = 0
+        for block in self.blocks():
+            file.write(block)
+            size += len(block)
+            if progress:
+                progress(self.share_done)
+        if self._patch and file.seekable():
+            (place, patch), end = self._patch, file.tell()
+            file.seek(end - size + place)
+            file.write(patch)
+            file.flush()
+            if file.tell() > end:  # it was opened for appending, so the patch went to its end
+                file.truncate(end)
+            file.seek(end)
+        return size
 
-            layout = "+".join(self._speakers) or f"{self.channels} channels"
-            yield from write_flac(
-                self._samples(), self.rate, layout, self.frames, self.sample_format, tags
-            )
+    def _describe(self, options: DecodeOptions) -> Source:
+        """The output as a source, with what travels with the audio in its new places."""
+        decoding, damage = self._decoding, list[str]()
+        source = decoding.source
+        if options.format == "ogg" and not fits_vorbis(source):
+            raise OptionError(f"ogg cannot hold the layout {source.layout}; use flac or wav")
+        if options.format != "raw":
+            attachments = decoding.container.attachments(damage if options.salvage else None)
+            source = moved(replace(source, attachments=attachments), self.rate, decoding.frames)
+        self.warnings += (f"{fault}, and is left out" for fault in damage)
+        markers = source.attachments.markers
+        held = [each for each in markers if (each.end or each.start) < _WAV_MAX_FRAME]
+        if options.format != "wav":
+            held = [each for each in markers if each.loop == "forward"][:1]
+        if count := len(markers) - len(held):
+            self.warnings.append(f"{options.format} has no place for {count} of the markers")
+        return replace(
+            source,
+            rate=self.rate,
+            channels=self.channels,
+            frames=self.frames,
+            sample_format=self.sample_format,
+            attachments=replace(source.attachments, markers=tuple(held)),
+        )
+
+    def _flac(self) -> Iterator[bytes]:
+        from neaf.codec.audio.flac import MD5, FlacWriter
+
+        writer = FlacWriter(self._written, self._speaker_mask)
+        pieces = writer.write(self._samples())
+        if self.frames * self.channels > _FLAC_HELD_SAMPLES:
+            yield from pieces
+            self._patch = MD5.start, writer.md5.digest()
+        else:
+            head, *rest = pieces
+            yield head[: MD5.start] + writer.md5.digest() + head[MD5.stop :]
+            yield from rest
+
+    def _pieces(self) -> Iterator[bytes]:
+        if self._format == "flac":
+            yield from self._flac()
         elif self._format == "ogg":
             from neaf.codec.audio.ogg import write_ogg
 
-            yield from write_ogg(self._samples(), self.rate, self.channels, tags)
+            yield from write_ogg(self._samples(), self._written)
         else:
             yield self._head
             yield from map(partial(pcm_bytes, self.sample_format), self._samples())

@@ -1,5 +1,5 @@
-"""The bitrate as a ceiling on the whole file. Tags are outside it, and so may be the fixed
-overhead of a short clip."""
+"""The bitrate as a ceiling on the whole file. Tags and attachments are outside it, and so may be
+the fixed overhead of a short clip."""
 
 import math
 from bisect import bisect_right

@@ -16,7 +16,7 @@ from neaf.cli.main import main
 from neaf.codec import decode, inspect
 from tests.clips import long_bitstream, short_bitstream
 from tests.forgery import flipped
-from tests.media import media_file, read, sound_file
+from tests.media import image, media_file, read, sound_file
 from tests.signals import music, snr_db
 
 NEAF = Path(sys.executable).with_name("neaf")
@@ -253,3 +253,31 @@ def test_a_missing_extra_is_named_in_one_line(command, extra):
     assert done.returncode == 1
     assert done.stderr.decode().endswith(f"pip install 'neaf[{extra}]'\n")
     assert done.stderr.count(b"\n") == 1
+
+
+def test_encode_takes_tags_and_a_cover(neaf, where):
+    Path("cover.jpg").write_bytes(image())
+    tags = "--tag", "artist=A", "--tag", "Artist=B=C", "--cover", "cover.jpg"
+    neaf("encode", "talk.wav", "--effort", "fast", *tags, *where)
+    shown = neaf("info", "talk.safetensors", *where).out
+    assert "tag      artist: A\ntag      artist: B=C\npicture  image/jpeg, 3,004 bytes" in shown
+    neaf("decode", "talk.safetensors", "-o", "back.flac", *where)
+    assert read("back.flac")[1].attachments.pictures[0].data == image()
+
+
+def test_tag_changes_a_file_in_place_or_not_at_all(neaf):
+    before = files()
+    neaf("tag", "clip.safetensors", "--tag", "TITLE=New", "--tag", "mood=calm")
+    neaf("tag", "clip.safetensors", "--tag", "Mood=")
+    for refused in ["--tag", "title"], ["--cover", "talk.wav"], ["-t", "a=" + "x" * 70_000], []:
+        neaf("tag", "clip.safetensors", *refused, status=1)
+    neaf("tag", "talk.wav", "--tag", "title=x", status=1)
+    assert inspect("clip.safetensors").tags == {"TITLE": "New"}
+    assert np.array_equal(decode("clip.safetensors").samples, decode(short_bitstream()).samples)
+    assert (files(), Path("talk.wav").read_bytes()) == (before, WAV)
+
+
+def test_tag_needs_no_extra():
+    script = "import sys; sys.modules['numpy'] = None; from neaf.cli.main import main; main()"
+    subprocess.run([sys.executable, "-c", script, "tag", "clip.safetensors", "--clear"], check=True)
+    assert inspect("clip.safetensors").tags == {}

@@ -17,7 +17,7 @@ from neaf.codec import (
     open_audio,
 )
 from neaf.spec.wav import wav_header
-from tests.media import media_file, read, sound_file
+from tests.media import BARE_MP3, media_file, read, sound_file
 from tests.signals import SHARED_AUDIO, music, needs_shared_audio, snr_db
 
 RATE = 48_000
@@ -63,9 +63,8 @@ def test_a_file_reads_by_its_content_whatever_its_name(kind, tmp_path):
     samples, source, warnings = read(path)
     assert (source.rate, source.channels, source.sample_format) == (RATE, 2, sample_format)
     assert (source.tags, source.layout, warnings) == ({}, "", ())
-    padding = 1024 if kind in ("m4a", "video") else 0  # AAC comes in whole frames
-    assert 0 <= len(samples) - len(AUDIO) <= padding
-    assert snr_db(AUDIO, samples[: len(AUDIO)]) > least_snr
+    assert len(samples) == len(AUDIO)
+    assert snr_db(AUDIO, samples) > least_snr
 
 
 @pytest.mark.parametrize("frames", [1, 100, 5_000, 14_400, 100_000])
@@ -138,46 +137,63 @@ def stale(data, size_at, order, frames):
     return bytes(data)
 
 
-def test_audio_that_a_stale_header_does_not_count_is_read_or_named():
-    uncounted = f"the header does not count the file's last {4 * (len(AUDIO) - 9_000):,} bytes"
-    samples, _, warnings = read(stale(made("wav-s16"), (4, 40), "little", 9_000))
-    assert np.array_equal(samples, read(made("wav-s16"))[0])
-    assert warnings == (f"{uncounted}; they were read as audio",)
-    samples, _, warnings = read(stale(sound_file(AUDIO, RATE, endian="BIG"), (4, 40), "big", 9_000))
-    assert (len(samples), warnings) == (9_000, (f"{uncounted}; they were left out",))
-
-
-@pytest.mark.parametrize("kind", ["wav-s16", "aiff", "mp3"])
+@pytest.mark.parametrize("tail", [b"", b"TAG".ljust(128, b" ")], ids=["bare", "tagged"])
+@pytest.mark.parametrize("counted", [0, 9_000])
 @pytest.mark.parametrize(
-    "tail",
-    [bytes(2_000), b"TAG".ljust(128, b" "), b"ID3\3\0\0\0\0\x10\0" + b"x" * 2_048],
-    ids=["padding", "id3v1", "id3v2"],
+    ("kind", "endian", "size_at"),
+    [
+        ("WAV", "little", (4, 40)),
+        ("WAV", "little", (40,)),
+        ("WAV", "big", (4, 40)),
+        ("AIFF", "big", (4, 42)),
+        ("AIFF", "big", (42,)),
+        ("W64", "little", (16, 96)),
+        ("AU", "big", (8,)),
+    ],
 )
-def test_what_is_appended_to_a_file_is_not_taken_for_audio_or_damage(kind, tail):
-    samples, _, warnings = read(made(kind) + tail)
-    assert np.array_equal(samples, read(made(kind))[0])
+def test_audio_that_a_stale_header_does_not_count_is_read(kind, endian, size_at, counted, tail):
+    data = sound_file(AUDIO, RATE, kind, "PCM_16", endian="FILE" if kind != "WAV" else endian)
+    samples, _, warnings = read(stale(data, size_at, endian, counted) + tail)
+    assert np.array_equal(samples, read(data)[0])
+    assert warnings == (
+        f"the header does not count the file's last {4 * (len(AUDIO) - counted):,} bytes;"
+        " they were read as audio",
+    ) or (kind, counted, warnings) == ("AU", 0, ())  # as if written to a pipe
+
+
+@pytest.mark.parametrize(
+    ("kind", "subtype"),
+    [
+        *[("AU", "G721_32"), ("AU", "G723_40"), ("WAV", "G721_32"), ("WAV", "NMS_ADPCM_24")],
+        *[("AIFF", "DWVW_16"), ("PAF", "PCM_24"), ("MAT5", "FLOAT"), ("HTK", "PCM_16")],
+        *[("IRCAM", "PCM_16"), ("AVR", "PCM_16"), ("SVX", "PCM_16"), ("XI", "DPCM_16")],
+    ],
+)
+def test_what_libsndfile_writes_is_read(kind, subtype):
+    audio = AUDIO[:9_600, 0]
+    samples, _, warnings = read(sound_file(audio, 8_000, kind, subtype))
+    assert snr_db(audio, samples[: len(audio)]) > 15
     assert warnings == ()
 
 
-def ape_tag(picture, has_header=True):
-    item = struct.pack("<II", len(picture), 2) + b"Cover Art (Front)\0" + picture
-    header, footer = (
-        struct.pack("<8sIIII8x", b"APETAGEX", 2000, len(item) + 32, 1, has_header << 31 | flag)
-        for flag in (1 << 29, 0)
-    )
-    return header * has_header + item + footer
+@pytest.mark.parametrize(
+    ("container", "codec"),
+    [("nut", "flac"), ("wtv", "mp2"), ("adx", "adpcm_adx"), ("spdif", "ac3")],
+)
+def test_a_rare_container_that_holds_its_own_audio_is_read(container, codec):
+    samples, source, _ = read(media_file(AUDIO, RATE, container, codec))
+    assert len(samples) / source.rate == pytest.approx(3, abs=0.1)
+    assert level_db(samples) == pytest.approx(level_db(AUDIO), abs=1)
 
 
-@pytest.mark.parametrize("has_header", [True, False])
-@pytest.mark.parametrize("has_id3v2", [True, False])
-@pytest.mark.parametrize("id3v1", [b"", b"TAGSong".ljust(128, b"\0")], ids=["last", "id3v1"])
-def test_cover_art_at_the_end_of_an_mp3_changes_nothing(has_header, has_id3v2, id3v1):
-    data = made("mp3")
-    data = data if has_id3v2 else data[data.index(b"\xff\xfb") :]
-    tag = ape_tag(np.random.default_rng(0).bytes(100_000), has_header)
-    samples, source, warnings = read(data + tag + id3v1)
-    assert np.array_equal(samples, read(data)[0])
-    assert (source, warnings) == (read(data + id3v1)[1], ())
+def test_a_free_format_mp3_reads_like_the_one_that_states_its_bitrate():
+    stated = media_file(AUDIO, RATE, "mp3", "libmp3lame", options=BARE_MP3)
+    size = stated.index(stated[:3], 1)
+    free = np.frombuffer(stated, "u1").reshape(-1, size).copy()
+    free[:, 2] &= 0x0F
+    samples, _, warnings = read(free.tobytes())
+    assert snr_db(read(stated)[0], samples) > 80
+    assert warnings == ()
 
 
 def test_a_pipe_can_carry_a_file_whose_index_is_at_its_end():

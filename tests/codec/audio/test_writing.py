@@ -2,10 +2,12 @@ import io
 import wave
 from dataclasses import replace
 from functools import cache
+from hashlib import md5
 
 import numpy as np
 import pytest
 import soundfile
+from mutagen.flac import FLAC
 
 from neaf.codec import (
     BitstreamError,
@@ -22,7 +24,7 @@ from neaf.codec.bitstream.container import pack
 from neaf.codec.synthesis import AmplitudeField
 from neaf.spec.wav import wav_header
 from tests.clips import long_bitstream, short_bitstream
-from tests.forgery import flipped, parts
+from tests.forgery import flipped, parts, repacked
 from tests.media import media_file, read, sound_file
 from tests.signals import snr_db, tone
 
@@ -111,13 +113,13 @@ def surround(layout, channels):
 
 
 @pytest.mark.parametrize("file_format", ["wav", "flac", "ogg"])
-@pytest.mark.parametrize(("layout", "channels"), [("2.1", 3), ("5.1(side)", 6), ("7.1", 8)])
+@pytest.mark.parametrize(("layout", "channels"), [("3.0", 3), ("5.1(side)", 6), ("7.1", 8)])
 def test_tags_layout_and_channel_order_are_written_out(file_format, layout, channels):
     audio, data = surround(layout, channels)
     samples, source, warnings = read(exported(data, format=file_format))
     assert min(snr_db(audio[:, side], samples[:, side]) for side in range(channels)) > 10
-    assert source.tags == {k: v for k, v in TAGS.items() if (file_format, k) != ("wav", "mood")}
-    assert source.layout == layout or file_format == "ogg"  # Vorbis has one layout for each count
+    assert source.tags == TAGS
+    assert source.layout == layout or (file_format, source.layout) == ("ogg", "5.1")
     assert warnings == ()
 
 
@@ -130,28 +132,54 @@ def test_ogg_keeps_the_treble_of_all_six_channels(rate):
     assert min(snr_db(expected[:, side], samples[:, side]) for side in range(6)) > 15
 
 
-def with_source(data, **changes):
-    header, fitted = parts(data)
-    return pack(header.model, replace(header.source, **changes), fitted)
-
-
 def test_channels_in_film_order_reach_their_own_speakers():
-    data = with_source(surround("2.1", 3)[1], layout="3 channels (FL+FC+FR)")
+    data = repacked(surround("2.1", 3)[1], layout="3 channels (FL+FC+FR)")
     samples, source, _ = read(exported(data, sample_format="f32"))
     assert source.layout == "3.0"
     assert np.array_equal(samples, decode(data).samples[:, [0, 2, 1]])
 
 
+@pytest.mark.parametrize(
+    ("layout", "written"),
+    [("2.1", "2.1"), ("3.0(back)", "3.0(back)"), ("3 channels (FL+FR+WL)", "")],
+)
+def test_a_layout_is_kept_unassigned_or_refused_and_never_becomes_another(layout, written):
+    data = repacked(surround("2.1", 3)[1], layout=layout)
+    for file_format in "wav", "flac":
+        assert read(exported(data, format=file_format))[1].layout == written
+    with pytest.raises(OptionError, match="ogg cannot hold the layout"):
+        export(data, DecodeOptions(format="ogg"))
+
+
+@pytest.mark.parametrize("sample_format", ["s16", "s24"])
+@pytest.mark.parametrize("rate", [8_000, 32_000], ids=["held", "streamed"])
+def test_a_flac_file_has_its_md5(sample_format, rate):
+    options = {"rate": rate, "sample_format": sample_format}
+    file = io.BytesIO(b"before")
+    file.seek(6)
+    size = export(long_bitstream(), DecodeOptions(format="flac", **options)).write_to(file)
+    assert file.tell() == 6 + size
+    stated = FLAC(io.BytesIO(file.getvalue()[6:])).info.md5_signature
+    assert stated.to_bytes(16) == md5(exported(long_bitstream(), format="raw", **options)).digest()
+
+
+def test_a_file_that_only_appends_gets_the_flac_as_it_streams(tmp_path):
+    options = {"format": "flac", "rate": 32_000}
+    with (tmp_path / "out").open("ab") as file:
+        export(long_bitstream(), DecodeOptions(**options)).write_to(file)
+    assert (tmp_path / "out").read_bytes() == exported(long_bitstream(), **options)
+
+
 @pytest.mark.parametrize("layout", ["nonsense", "7.1"])
 def test_a_forged_layout_is_refused(layout):
     with pytest.raises(BitstreamError, match="layout"):
-        export(with_source(short_bitstream(), layout=layout), DecodeOptions())
+        export(repacked(short_bitstream(), layout=layout), DecodeOptions())
 
 
 @pytest.mark.parametrize("file_format", ["flac", "ogg"])
 def test_the_longest_tag_is_written_out(file_format):
     tags = {"lyrics": "la" * 32_700}
-    data = with_source(short_bitstream(), tags=tags)
+    data = repacked(short_bitstream(), tags=tags)
     assert read(exported(data, format=file_format))[1].tags == tags
 
 

@@ -26,7 +26,7 @@ def test_the_safetensors_library_opens_a_bitstream_and_its_copy_still_decodes(tm
     path.write_bytes(short_bitstream())
     with safetensors.safe_open(path, "numpy") as file:
         metadata = file.metadata()
-    assert json.loads(metadata["neaf"])[:5] == [1, 0, 16_000, 1, 4_000]
+    assert json.loads(metadata["neaf"])[:5] == [2, 0, 16_000, 1, 4_000]
     copy = safetensors.numpy.save(safetensors.numpy.load_file(path), metadata)
     assert np.array_equal(decode(copy).samples, decode(path).samples)
 
@@ -102,7 +102,7 @@ def test_a_foreign_file_is_called_foreign(data, message):
 
 
 def test_a_newer_version_is_called_newer():
-    with pytest.raises(BitstreamError, match=r"version 2, from a newer neaf.*upgrade it$"):
+    with pytest.raises(BitstreamError, match=r"version 3, from a newer neaf.*upgrade it$"):
         decode(with_fields(short_bitstream(), {VERSION: 3}))
 
 

@@ -1,0 +1,1 @@
+"""Tags, pictures, chapters and markers in the audio files that are read and written."""
