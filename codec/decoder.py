@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +11,15 @@ import numpy as np
 from neaf.codec.audio.recording import Samples
 from neaf.codec.audio.resample import Resampler
 from neaf.codec.bitstream.container import Bitstream, Container
-from neaf.codec.runtime.threads import check_cancelled, map_ahead
+from neaf.codec.model import Cost
+from neaf.codec.runtime.threads import check_cancelled, map_ahead, map_threads
 from neaf.codec.synthesis import AmplitudeField
 from neaf.spec.errors import LimitError, OptionError
 from neaf.spec.limits import MAX_ARRAY_SAMPLES, MAX_SAMPLES
 from neaf.spec.options import DecodeOptions, Render
 
 _FIELD_TILE_SAMPLES = 2**20  # larger tiles read a chunk fewer times, and take more memory
+_TILE_BYTES_PER_FRAME = 24  # its frame numbers, and its positions on their way to float
 _GAP_FADE_S = 0.005
 
 
@@ -43,15 +46,12 @@ class Decoding:
         self.rate = int(options.rate or source.rate)
         self.frames = self._wanted_frames(options)
         self._field = AmplitudeField(container)
-        self._resampler = None
         # Below the source rate even `field` is filtered, because bare sampling would alias.
-        if self.rate < source.rate or (self.rate > source.rate and options.render == "resample"):
-            self._resampler = Resampler(source.rate, self.rate, source.channels, self.frames)
-            needed = self._resampler.needed
-        else:
-            start, stop = (frame * source.rate for frame in (self.frames.start, self.frames.stop))
-            needed = range(start // self.rate, -(-stop // self.rate))
-        chunks = self._field.chunks_in(needed)
+        self._resamples = self.rate < source.rate or (
+            self.rate > source.rate and options.render == "resample"
+        )
+        self._tile_frames = _FIELD_TILE_SAMPLES // source.channels
+        chunks = self._field.chunks_in(self._needed(self.frames))
         if not options.salvage:
             container.check(chunks)
         self._lost = self._lost_frames(chunks) if options.salvage else []
@@ -64,12 +64,38 @@ class Decoding:
         )
         return tuple(Gap(a / self.rate, b / self.rate) for a, b in spans if a < b)
 
-    def blocks(self) -> Iterator[Samples]:
-        position = self.frames.start
-        for block in self._render() if self.frames else ():
+    def blocks(self, part: range | None = None) -> Iterator[Samples]:
+        """`self.frames`, or a part of them, which equals that part of the whole."""
+        frames = self.frames if part is None else part
+        position = frames.start
+        for block in self._render(frames) if frames else ():
             self._silence_gaps(block, position)
             position += len(block)
             yield block
+
+    def cost(self, frames: range) -> Cost:
+        """Of `blocks`."""
+        if not frames:
+            return Cost(0, 0)
+        if self._resamples:
+            return self._field.blocks_cost(self._needed(frames)) + self._resampler(frames).cost()
+        if self.rate == self.source.rate:
+            return self._field.blocks_cost(frames)
+        starts = self._tile_starts(frames)
+        tile_frames = min(self._tile_frames, len(self.frames))
+        chunk_frames = math.ceil(len(self._field.extent(0)) * self.rate / self.source.rate)
+        each = self._field.chunk_cost(min(tile_frames, chunk_frames))
+        covered = range(starts[0], min(starts[-1] + tile_frames, self.frames.stop))
+        chunks = self._field.chunks_in(self._needed(covered))
+        # A chunk is evaluated once for each tile that it reaches into.
+        calls = max(chunk_frames / tile_frames, 1)
+        work_s = min(
+            self._field.work_s(chunks, calls * each.work_s),
+            (len(starts) + len(chunks) - 1) * each.work_s,
+        )
+        tile_bytes = tile_frames * (_TILE_BYTES_PER_FRAME + 12 * self.source.channels)
+        threads = min(map_threads(_FIELD_TILE_SAMPLES), len(starts))
+        return Cost(threads * (each.memory_bytes + tile_bytes), work_s)
 
     def _wanted_frames(self, options: DecodeOptions) -> range:
         source = self.source
@@ -88,17 +114,33 @@ class Decoding:
             )
         return frames
 
-    def _render(self) -> Iterator[Samples]:
-        if self._resampler:
-            return self._resampler.convert(self._field.blocks(self._resampler.needed))
-        if self.rate == self.source.rate:
-            return self._field.blocks(self.frames)
-        step = _FIELD_TILE_SAMPLES // self.source.channels
-        tiles = (self.frames[start : start + step] for start in range(0, len(self.frames), step))
-        return map_ahead(self._evaluate, tiles, _FIELD_TILE_SAMPLES)
+    def _resampler(self, frames: range) -> Resampler:
+        return Resampler(self.source.rate, self.rate, self.source.channels, frames)
 
-    def _evaluate(self, frames: range) -> Samples:
-        return self._field.at(np.arange(frames.start, frames.stop) * self.source.rate / self.rate)
+    def _needed(self, frames: range) -> range:
+        """The source frames behind these output frames."""
+        if self._resamples:
+            return self._resampler(frames).needed
+        start, stop = (frame * self.source.rate for frame in (frames.start, frames.stop))
+        return range(start // self.rate, -(-stop // self.rate))
+
+    def _render(self, frames: range) -> Iterator[Samples]:
+        if self._resamples:
+            return self._resampler(frames).convert(self._field.blocks(self._needed(frames)))
+        if self.rate == self.source.rate:
+            return self._field.blocks(frames)
+        tiles = self._tile_starts(frames)
+        return map_ahead(partial(self._evaluate, frames), tiles, _FIELD_TILE_SAMPLES)
+
+    def _tile_starts(self, frames: range) -> range:
+        """Those of the whole decode, since a network's rounding can depend on its batch."""
+        early = (frames.start - self.frames.start) % self._tile_frames
+        return range(frames.start - early, frames.stop, self._tile_frames)
+
+    def _evaluate(self, frames: range, start: int) -> Samples:
+        tile = np.arange(start, min(start + self._tile_frames, self.frames.stop))
+        samples = self._field.at(tile * self.source.rate / self.rate)
+        return samples[max(frames.start - start, 0) : frames.stop - start]
 
     def _lost_frames(self, chunks: range) -> list[range]:
         """The output frames that damaged chunks reach, with neighbours merged."""

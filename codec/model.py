@@ -36,6 +36,17 @@ class LayerInfo:
     shape: tuple[int, ...]
 
 
+@dataclass(frozen=True)
+class Cost:
+    """An estimate, of the peak of memory and of the time on one core."""
+
+    memory_bytes: int
+    work_s: float
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.memory_bytes + other.memory_bytes, self.work_s + other.work_s)
+
+
 class Encoder(Protocol):
     """A model's `encoder` package."""
 
@@ -56,6 +67,9 @@ class Decoder(Protocol):
     @property
     def overlap_frames(self) -> int:
         """How far a chunk reaches past either end of its span; at most `chunk_frames`."""
+
+    def cost(self, frames: int, positions: int | None) -> Cost:
+        """Of `render` on a chunk of so many frames, or of `evaluate` at so many positions in it."""
 
     def render(self, index: int, payload: bytes) -> Samples:
         """The chunk on the source grid: its span, cut at the recording's end, and both overlaps."""

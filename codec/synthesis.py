@@ -7,9 +7,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from neaf.codec.audio.recording import Samples
 from neaf.codec.bitstream.container import Bitstream, Container
+from neaf.codec.model import Cost
 from neaf.codec.registry import load_decoder
-from neaf.codec.runtime.threads import check_cancelled, map_ahead
+from neaf.codec.runtime.threads import check_cancelled, map_ahead, map_threads
 from neaf.spec.errors import BitstreamError, OptionError
+
+_CHUNK_S, _SAMPLE_S = 1e-4, 5e-9  # to find, check and hand over a chunk, even an empty one
 
 
 class AmplitudeField:
@@ -77,6 +80,24 @@ class AmplitudeField:
             block = finished[max(frames.start - origin, 0) : frames.stop - origin]
             if len(block):
                 yield block
+
+    def blocks_cost(self, frames: range) -> Cost:
+        chunks, each = self.chunks_in(frames), self.chunk_cost(None)
+        threads = map_threads(self._chunk_frames * self.source.channels)
+        rendered_bytes = 4 * len(self.extent(0)) * self.source.channels
+        memory_bytes = min(threads, len(chunks)) * each.memory_bytes
+        memory_bytes += min(3, len(chunks) - 1) * rendered_bytes  # on their way out
+        return Cost(memory_bytes, self.work_s(chunks, each.work_s))
+
+    def chunk_cost(self, positions: int | None) -> Cost:
+        """Of the longest chunk: on the source grid, or at so many positions."""
+        return self._decoder.cost(len(self.extent(0)), positions)
+
+    def work_s(self, chunks: range, each_s: float) -> float:
+        """An empty chunk is silence in every model."""
+        sounding = sum(not self.container.is_empty(index) for index in chunks)
+        handling_s = _CHUNK_S + _SAMPLE_S * len(self.extent(0)) * self.source.channels
+        return sounding * each_s + len(chunks) * handling_s
 
     def _render(self, index: int) -> Samples:
         if not self.container.is_intact(index):

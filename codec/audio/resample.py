@@ -10,10 +10,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from neaf.codec.audio.recording import Samples
-from neaf.codec.runtime.threads import map_ahead
+from neaf.codec.model import Cost
+from neaf.codec.runtime.threads import map_ahead, map_threads
 
 _REACH = 128  # of soxr's filter, either way, in periods of the lower rate
 _REACHES_PER_TILE = 4  # at least; more wastes less on overlap, fewer takes less memory
+_SAMPLE_S = 5e-9  # for each that goes in or comes out
 
 
 class Resampler:
@@ -25,6 +27,7 @@ class Resampler:
         reach_s = _REACH / min(source_rate, rate)
         tile_s = math.ceil(_REACHES_PER_TILE * reach_s)
         self._hop, self._tile = tile_s * source_rate, tile_s * rate
+        self._samples_each = channels * max(self._hop, self._tile)
         self._run_in = math.ceil(reach_s * rate)
         self._window = self._hop + math.ceil((self._run_in / rate + reach_s) * source_rate)
         first, last = (self._tile_of(frame) for frame in (wanted.start, wanted.stop - 1))
@@ -33,8 +36,13 @@ class Resampler:
 
     def convert(self, blocks: Iterable[Samples]) -> Iterator[Samples]:
         """`blocks` hold the needed frames in order, and stop early at the recording's end."""
-        samples_each = self._channels * max(self._hop, self._tile)
-        return map_ahead(self._convert_tile, self._windows(iter(blocks)), samples_each)
+        return map_ahead(self._convert_tile, self._windows(iter(blocks)), self._samples_each)
+
+    def cost(self) -> Cost:
+        samples = self._channels * self._window * (1 + self._rate / self._source_rate)
+        # Each thread has a tile and soxr's copy of it; two more are on their way out.
+        held = min(2 * map_threads(self._samples_each) + 2, 2 * len(self._tiles))
+        return Cost(int(4 * samples * held), _SAMPLE_S * samples * len(self._tiles))
 
     def _tile_of(self, frame: int) -> int:
         return max(frame - self._run_in, 0) // self._tile

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import IO
 
 from neaf.codec.audio.arrays import checked_peak
 from neaf.codec.audio.demux import open_ffmpeg
@@ -12,6 +11,7 @@ from neaf.codec.audio.envelope import peel
 from neaf.codec.audio.framing import Framing, framings
 from neaf.codec.audio.recording import Source
 from neaf.codec.audio.sndfile import is_misread_by_ffmpeg, open_sndfile
+from neaf.codec.audio.spool import Spool
 from neaf.codec.audio.tags.native import read_foreign_tags, read_native_tags
 from neaf.codec.audio.tags.tag_set import TagSet, described
 from neaf.codec.audio.tags.vorbis import MASK
@@ -21,16 +21,23 @@ from neaf.spec.errors import AudioError
 from neaf.spec.limits import check_size
 from neaf.spec.source import Chapter
 
-_SAMPLE_BYTES = 4
+_SAMPLES_PER_CHECK = 2**23
 
 
 class Spooler:
     """Reads a file on creation. Frame 0 is `skipped` frames into the spool."""
 
-    def __init__(self, file: Window, spool: IO[bytes], progress: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        file: Window,
+        spool: Spool,
+        progress: Callable[[], None],
+        check: Callable[[Source], None],
+    ) -> None:
         if not file.size:
             raise AudioError("the audio is empty: the file has no bytes")
-        self._spool, self._progress = spool, progress
+        self._spool, self._progress, self._check = spool, progress, check
+        self._unchecked = 0  # samples
         self._first: Source | None = None
         self._frames = self.skipped = 0
         self._damage_s: list[float] = []
@@ -93,13 +100,17 @@ class Spooler:
             position = self._frames + count
             check_size(rate, channels, position + len(block))
             self.peak = max(self.peak, checked_peak(block, position, rate))
-            self._spool.write(block.data)
+            self._spool.append(block)
             count += len(block)
+            self._unchecked += block.size
+            if self._unchecked >= _SAMPLES_PER_CHECK:
+                self._unchecked = 0
+                self._check(replace(track.source, frames=self._frames + count))
             self._progress()
         kept = track.trim.kept(count)
         self.skipped += kept.start  # only Ogg has later links, and those are trimmed at the end
         self._frames += len(kept)
-        self._spool.seek((self.skipped + self._frames) * channels * _SAMPLE_BYTES)
+        self._spool.truncate((self.skipped + self._frames) * channels)
 
     def _warn_of_faults(self, duration_s: float) -> None:
         if count := len(self._damage_s):

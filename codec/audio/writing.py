@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import IO
 
 import numpy as np
@@ -14,6 +15,7 @@ from neaf.codec.audio.tags.timeline import moved
 from neaf.codec.audio.wav import wav_front
 from neaf.codec.bitstream.container import Bitstream
 from neaf.codec.decoder import Decoding
+from neaf.codec.model import Cost
 from neaf.spec.errors import OptionError
 from neaf.spec.options import DecodeOptions, FileFormat, SampleFormat
 from neaf.spec.wav import SAMPLE_BYTES
@@ -24,6 +26,8 @@ _MEDIA_TYPES: dict[FileFormat, str] = {
     "ogg": "audio/ogg",
     "raw": "application/octet-stream",
 }
+_SAMPLE_S: dict[FileFormat, float] = {"wav": 2e-9, "flac": 5e-8, "ogg": 2e-7, "raw": 2e-9}
+_BUFFER_BYTES = 4 << 20  # of a writer, and of the blocks on their way out
 _BLOCK_FRAMES = 2**15  # small enough to convert inside the CPU's cache
 _FLAC_ANY_RATE_HZ, _FLAC_MAX_RATE_HZ = 65_535, 655_350
 _FLAC_HELD_SAMPLES = 2**21  # a FLAC this short is finished before it is sent, to have its MD5
@@ -48,7 +52,8 @@ class Export:
         self.warnings: list[str] = []
         self._written = self._describe(options)
         self._head = self._tail = b""
-        data_bytes = frames * source.channels * SAMPLE_BYTES[self.sample_format]
+        self._frame_bytes = source.channels * SAMPLE_BYTES[self.sample_format]
+        data_bytes = frames * self._frame_bytes
         if options.format == "wav":
             self._head = wav_front(self._written, self._speaker_mask)
             self._tail = bytes(data_bytes % 2)
@@ -59,10 +64,25 @@ class Export:
         self.share_done = 0.0
         self.clipped_peak = 0.0
 
-    def blocks(self) -> Iterator[bytes]:
+    def blocks(self, span: range | None = None) -> Iterator[bytes]:
         """The file's bytes in order. `share_done` follows along, and so does `clipped_peak`: the
-        largest magnitude that the format could not hold."""
-        return filter(None, self._pieces())
+        largest magnitude that the format could not hold.
+
+        A file that has a `size` can give a `span` of its bytes, and decodes only what that covers.
+        """
+        if self.size is not None:
+            return filter(None, self._pcm(range(self.size) if span is None else span))
+        if span is not None:
+            raise OptionError(f"{self._format} has no byte ranges; use wav or raw")
+        return filter(None, self._compressed())
+
+    def cost(self, span: range | None = None) -> Cost:
+        """Roughly what `blocks` takes."""
+        frames = self._decoding.frames if span is None else self._frames_in(span)
+        # Pictures are held as they were read, and twice on their way into the file's front.
+        memory_bytes = _BUFFER_BYTES + 3 * self._decoding.container.header.attachment_bytes
+        work_s = _SAMPLE_S[self._format] * len(frames) * self.channels
+        return self._decoding.cost(frames) + Cost(memory_bytes, work_s)
 
     def write_to(self, file: IO[bytes], progress: Callable[[float], None] | None = None) -> int:
         """Write the file from where `file` stands, and return its size. A FLAC of any length gets
@@ -121,22 +141,32 @@ class Export:
             yield head[: MD5.start] + writer.md5.digest() + head[MD5.stop :]
             yield from rest
 
-    def _pieces(self) -> Iterator[bytes]:
+    def _compressed(self) -> Iterator[bytes]:
         if self._format == "flac":
             yield from self._flac()
-        elif self._format == "ogg":
+        else:
             from neaf.codec.audio.ogg import write_ogg
 
             yield from write_ogg(self._samples(), self._written)
-        else:
-            yield self._head
-            yield from map(partial(pcm_bytes, self.sample_format), self._samples())
-            yield self._tail
 
-    def _samples(self) -> Iterator[Samples]:
+    def _frames_in(self, span: range) -> range:
+        start, stop = (max(edge - len(self._head), 0) for edge in (span.start, span.stop))
+        return self._decoding.frames[start // self._frame_bytes : -(-stop // self._frame_bytes)]
+
+    def _pcm(self, span: range) -> Iterator[bytes]:
+        frames = self._frames_in(span)
+        yield self._head[span.start : span.stop]
+        position = len(self._head)
+        position += (frames.start - self._decoding.frames.start) * self._frame_bytes
+        data = map(partial(pcm_bytes, self.sample_format), self._samples(frames))
+        for piece in chain(data, [self._tail]):
+            yield piece[max(span.start - position, 0) : max(span.stop - position, 0)]
+            position += len(piece)
+
+    def _samples(self, frames: range | None = None) -> Iterator[Samples]:
         order = list(self._speakers.values())
         done = 0
-        for rendered in self._decoding.blocks():
+        for rendered in self._decoding.blocks(frames):
             if self._clips and (peak := float(max(rendered.max(), -rendered.min()))) > 1:
                 self.clipped_peak = max(self.clipped_peak, peak)
             for start in range(0, len(rendered), _BLOCK_FRAMES):

@@ -119,6 +119,9 @@ class Container:
                     " salvage recovers the intact chunks"
                 )
 
+    def is_empty(self, index: int) -> bool:
+        return self._start(index) >= self._start(index + 1)
+
     def payload(self, index: int) -> bytes:
         return bytes(self._content[self._start(index) : self._start(index + 1)])
 

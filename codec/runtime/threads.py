@@ -39,6 +39,11 @@ def core_count() -> int:
     return int(vars(numba.config)["NUMBA_NUM_THREADS"])  # follows CPU affinity, or that variable
 
 
+def map_threads(samples_each: int) -> int:
+    """How many items `map_ahead` works on at once."""
+    return min(core_count(), max(_SAMPLES_IN_FLIGHT // samples_each, 1))
+
+
 def map_ahead(
     function: Callable[[Item], Result],
     items: Iterable[Item],
@@ -50,7 +55,7 @@ def map_ahead(
     `waiting` is called on the caller's thread, twice a second, while a result is overdue. When
     the caller stops, so do the items under way, at their next `check_cancelled`.
     """
-    threads = min(core_count(), max(_SAMPLES_IN_FLIGHT // samples_each, 1))
+    threads = map_threads(samples_each)
     over = threading.Event()
     pool = ThreadPoolExecutor(
         threads, initializer=_cancellers.set, initargs=((*_cancellers.get(), over),)

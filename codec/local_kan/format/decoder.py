@@ -9,8 +9,12 @@ from neaf.codec.local_kan.format import network
 from neaf.codec.local_kan.format.chunk import Chunk, Observer, read_chunk
 from neaf.codec.local_kan.format.grid import Floats, Grid
 from neaf.codec.local_kan.format.parameters import Parameters
-from neaf.codec.model import LayerInfo
+from neaf.codec.model import Cost, LayerInfo
 from neaf.spec.errors import BitstreamError
+
+# For each sample of a chunk, and for each value that `evaluate` gives. Measured at 128 kbit/s.
+_SAMPLE_BYTES, _SAMPLE_S = 24, 1e-7
+_VALUE_BYTES, _VALUE_S = 16, 5e-7
 
 
 class LocalKanDecoder:
@@ -28,6 +32,12 @@ class LocalKanDecoder:
     @property
     def overlap_frames(self) -> int:
         return self._grid.overlap_frames
+
+    def cost(self, frames: int, positions: int | None) -> Cost:
+        samples, values = (self._source.channels * count for count in (frames, positions or 0))
+        return Cost(
+            _SAMPLE_BYTES * samples + _VALUE_BYTES * values, _SAMPLE_S * samples + _VALUE_S * values
+        )
 
     def read(self, index: int, payload: bytes, after: Observer | None = None) -> Chunk:
         """The chunk's symbols, which are the same on every machine."""

@@ -10,6 +10,7 @@ from neaf.codec.paper.encoder.allocation import Allocation
 from neaf.codec.paper.encoder.batch import SegmentBatch
 from neaf.codec.paper.encoder.compress import AUDIBLE, BatchTarget, Compressor
 from neaf.codec.paper.encoder.plan import Plan, draft_segmentation, make_plan, plan_of
+from neaf.codec.paper.encoder.soap import LONGEST_SIDE
 from neaf.codec.paper.format.network import activation_limit
 from neaf.codec.runtime.checkpoints import Checkpoint, resume
 from neaf.codec.runtime.device import one_thread, within_memory
@@ -25,6 +26,10 @@ _LEAST_BYTES_PER_CHANNEL = 40  # for a clip of one segment, so that it is more t
 _SECONDS_PER_WORK = 6e-11  # of a step, on two cores; see Architecture.work
 _SERIES_WORK = 1500  # for each unit of a Fourier series: its table, and that table's gradient
 _EXTRA_STEPS = 20  # what the start and the searches for step sizes cost
+# What a step costs however few its samples: for each matrix, and for each weight of a segment.
+_MATRIX_S, _WEIGHT_S = 3e-4, 1e-8
+# SOAP, for each side that it rotates: by weights times the side, and by the side cubed.
+_ROTATION_S, _REFRESH_S = 6e-11, 2.5e-11
 _SHORT_CLIP_S = 3  # a shorter clip gets the least bytes, whatever its ceiling
 
 
@@ -74,7 +79,19 @@ def estimate_s(source: Source, options: EncodeOptions) -> float:
     samples = recipe.steps * min(recipe.batch, segmentation.span) + _EXTRA_STEPS * segmentation.span
     shape = segmentation.architecture
     work = shape.work(source.channels) + _SERIES_WORK * shape.width * shape.starts_with_series
-    return _SECONDS_PER_WORK * work * samples * segmentation.segment_count
+    update_s = sum(
+        _update_s(rows, columns, recipe.rotate) for rows, columns in segmentation.shapes.tolist()
+    )
+    segment_s = _SECONDS_PER_WORK * work * samples + recipe.steps * update_s
+    overhead_s = recipe.steps * _MATRIX_S * len(segmentation.shapes)
+    return segment_s * segmentation.segment_count + overhead_s
+
+
+def _update_s(rows: int, columns: int, rotate: bool) -> float:
+    """One step of the optimiser, on one segment's matrix."""
+    sides = [side for side in (rows, columns) if rotate and 1 < side <= LONGEST_SIDE]
+    weight_s = _WEIGHT_S + _ROTATION_S * sum(sides)
+    return rows * columns * weight_s + _REFRESH_S * sum(side**3 for side in sides)
 
 
 class _RateControl:

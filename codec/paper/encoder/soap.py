@@ -9,7 +9,7 @@ from torch import Tensor
 
 from neaf.codec.runtime.adam import Adam
 
-_LONGEST_SIDE = 1024  # a longer side costs more to rotate than the rotation saves
+LONGEST_SIDE = 1024  # a longer side costs more to rotate than the rotation saves
 _REFRESH_STEPS = 20
 _EARLY_REFRESHES = 1, 2, 4, 8  # steps; the first bases are the furthest off
 _MOST_RATIO = 100.0  # beyond Adam's reach; a new basis can turn momentum to where no variance is
@@ -38,7 +38,7 @@ class Soap(Adam):
     def __init__(self, like: Tensor, betas: tuple[float, float], rotate: bool) -> None:
         super().__init__(like, betas)
         self.left, self.right = (
-            _Side(side) if rotate and 1 < side.shape[1] <= _LONGEST_SIDE else None
+            _Side(side) if rotate and 1 < side.shape[1] <= LONGEST_SIDE else None
             for side in (like, like.mT)
         )
 

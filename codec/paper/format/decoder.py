@@ -6,13 +6,21 @@ from numpy.typing import NDArray
 
 from neaf.codec.audio.recording import Samples
 from neaf.codec.bitstream.container import Header
-from neaf.codec.model import LayerInfo
+from neaf.codec.model import Cost, LayerInfo
 from neaf.codec.paper.format import syntax
 from neaf.codec.paper.format.network import activation_limit, evaluate
 from neaf.codec.paper.format.segmentation import Doubles, Segmentation
 from neaf.codec.runtime.threads import check_cancelled
 
 _HUGE = 1e38  # nearly float32's largest
+# Measured: for each of a chunk's weights, each value that comes out, and each activation held.
+_WEIGHT_BYTES, _WEIGHT_S = 40, 3e-8
+_VALUE_BYTES, _VALUE_S = 24, 1e-7
+_FRAME_BYTES = 32  # its time and its window
+_ACTIVATION_BYTES = 24
+_WORK_S = 4e-11  # see Architecture.work
+_FEATURE_WORK = 400  # for each value of the encoding, and each feature of a KAN's input
+_SEGMENT_S = 1e-3  # to build its network, which `evaluate` does for each
 
 
 class SegmentedField:
@@ -41,6 +49,20 @@ class SegmentedField:
                 LayerInfo(f"{a.head}-softmax", (outputs, self.segmentation.source.channels))
             )
         return layers
+
+    def cost(self, frames: int, positions: int | None) -> Cost:
+        layout, channels = self.segmentation, self.segmentation.source.channels
+        shape, segments = layout.architecture, min(layout.chunk_segments, layout.segment_count)
+        weights = segments * shape.weight_count(channels)
+        points = (positions or frames) * layout.span // layout.hop
+        sizes = shape.layer_sizes(channels)[shape.starts_with_series :]
+        features = sum(inputs * each for inputs, each, _ in sizes if each > 1)
+        features += 0 if shape.encoding == "identity" else 2 * shape.frequency_count
+        work = shape.work(channels) + _FEATURE_WORK * features
+        memory_bytes = _WEIGHT_BYTES * weights + points * (_FRAME_BYTES + _VALUE_BYTES * channels)
+        memory_bytes += _ACTIVATION_BYTES * activation_limit("cpu")
+        work_s = _WEIGHT_S * weights + points * (_VALUE_S * channels + _WORK_S * work)
+        return Cost(memory_bytes, work_s + _SEGMENT_S * (segments if positions else 1))
 
     def render(self, index: int, payload: bytes) -> Samples:
         segmentation = self.segmentation
