@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -102,7 +103,15 @@ class Server(Process):
             raise
         self.url = f"http://127.0.0.1:{port}"
 
+    def http(self, key: str | None = None, timeout: float | None = None) -> httpx.Client:
+        """A plain client, which never goes through a proxy."""
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=timeout, trust_env=False)
+
+    def connect(self) -> socket.socket:
+        return socket.create_connection(("127.0.0.1", int(self._env["NEAF_PORT"])), 60)
+
     def wait_until_ready(self) -> None:
         self.wait_for_log("ready at")
-        with httpx.Client(base_url=self.url, timeout=60, trust_env=False) as http:
+        with self.http(timeout=60) as http:
             wait_for(lambda: http.get("/readyz").is_success, "/readyz")

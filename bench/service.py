@@ -1,13 +1,11 @@
 """The service under load: overhead, latency, killed workers, and two workers against one."""
 
 import io
-import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,9 +17,10 @@ import psutil
 import soundfile
 import typer
 
-from neaf.bench.launch import Server, StandaloneWorker, wait_for
-from neaf.bench.melody import melody
-from neaf.bench.streaming import RATE_HZ, seconds_of
+from neaf.bench import customers
+from neaf.bench.launch import wait_for
+from neaf.bench.rig import Rig, pin, row, wav_of
+from neaf.bench.streaming import seconds_of
 from neaf.client import Client, Job
 from neaf.codec import EncodeOptions, decode, encode_recording, open_audio, warm_up
 from neaf.spec.options import ModelName
@@ -33,34 +32,21 @@ _KILL_EVERY_S = 20
 _PROBE_PAUSE_S = 0.01
 _TIMINGS = 7
 _CANCELS = 3
-
-
-@dataclass(frozen=True)
-class Rig:
-    """A database and a blob folder, on which to start processes."""
-
-    folder: Path
-    env: dict[str, str]
-
-    @contextmanager
-    def server(self, **settings: object) -> Iterator[Server]:
-        given = {f"NEAF_{name.upper()}": str(value) for name, value in settings.items()}
-        with Server(self.folder, self.env | given) as server:
-            server.wait_until_ready()
-            yield server
-
-    def one_core_worker(self, number: int) -> StandaloneWorker:
-        worker = StandaloneWorker(self.folder, self.env)
-        _pin(worker, number)
-        return worker
+_PARTS = "overhead", "health", "cancel", "storm", "scaling", "fairness", "abuse", "seek"
 
 
 def run(
-    only: Annotated[str, typer.Option(help="overhead, health, cancel, storm or scaling.")] = "",
+    only: Annotated[
+        str, typer.Option(help=f"Any of {', '.join(_PARTS)}, with commas between.")
+    ] = "",
     uploads: int = 500,
     clients: int = 32,
     probes: int = 2000,
     batch: Annotated[int, typer.Option(help="Jobs timed on one worker, and on two.")] = 30,
+    queued: Annotated[int, typer.Option(help="The other owner's clips, for fairness.")] = 250,
+    abandoned: Annotated[int, typer.Option(help="Downloads left unread, for abuse.")] = 1000,
+    idle: Annotated[int, typer.Option(help="Silent connections, for abuse.")] = 2000,
+    minutes: Annotated[float, typer.Option(help="Of the recording, for seek.")] = 60,
     database_url: Annotated[str, typer.Option(help="An unused PostgreSQL. Default: SQLite.")] = "",
 ) -> None:
     """Start real servers and workers on this machine, load them, and print a table."""
@@ -70,24 +56,28 @@ def run(
         "cancel": _cancel,
         "storm": partial(_storm, uploads=uploads, clients=clients),
         "scaling": partial(_scaling, batch=batch),
+        "fairness": partial(customers.fairness, queued=queued),
+        "abuse": partial(customers.abuse, abandoned=abandoned, idle=idle),
+        "seek": partial(customers.seek, minutes=minutes),
     }
-    if only and only not in parts:
-        raise typer.BadParameter(f"--only takes one of {', '.join(parts)}")
+    chosen = only.split(",") if only else _PARTS
+    if set(chosen) - set(_PARTS):
+        raise typer.BadParameter(f"--only takes any of {', '.join(_PARTS)}")
     warm_up()
     print("| What | Measured |\n| --- | --- |")
-    for name in [only] if only else parts:
+    for name in chosen:
         with TemporaryDirectory() as folder:
             parts[name](Rig(Path(folder), {"NEAF_DATABASE_URL": database_url}))
 
 
 def _overhead(rig: Rig) -> None:
-    wav = _wav(_CLIP_S)
+    wav = wav_of(_CLIP_S)
 
     def library() -> None:
         with open_audio(io.BytesIO(wav)) as recording:
             encode_recording(recording, EncodeOptions())
 
-    with rig.server() as server, _http(server) as http, Client(server.url) as sdk:
+    with rig.server() as server, server.http() as http, Client(server.url) as sdk:
         ways: list[Callable[[], object]] = [
             library,
             lambda: http.post("/v1/encode", content=wav).raise_for_status(),
@@ -95,7 +85,7 @@ def _overhead(rig: Rig) -> None:
         ]
         rounds = [[seconds_of(way) for way in ways] for _ in range(1 + _TIMINGS)]
     library_ms, http_ms, sdk_ms = 1000 * np.median(rounds[1:], axis=0)
-    _row(
+    row(
         f"A warm {_CLIP_S} s clip",
         f"library {library_ms:.0f} ms; HTTP {http_ms - library_ms:.0f} ms more,"
         f" SDK {sdk_ms - library_ms:.0f} ms more",
@@ -103,8 +93,8 @@ def _overhead(rig: Rig) -> None:
 
 
 def _health(rig: Rig, probes: int) -> None:
-    wav, done = _wav(_CLIP_S), threading.Event()
-    with rig.server() as server, _http(server) as http, Client(server.url) as sdk:
+    wav, done = wav_of(_CLIP_S), threading.Event()
+    with rig.server() as server, server.http() as http, Client(server.url) as sdk:
 
         def keep_encoding() -> None:
             while not done.is_set():
@@ -125,7 +115,7 @@ def _health(rig: Rig, probes: int) -> None:
         if sdk.cancel(slow).state != "cancelled":
             raise RuntimeError("the slow fit ended before the probes did")
     median_ms, tail_ms = 1000 * np.percentile(times, [50, 99])
-    _row(
+    row(
         "`/healthz` during a long fit and a stream of short ones",
         f"median {median_ms:.1f} ms, 99th percentile {tail_ms:.1f} ms",
     )
@@ -151,7 +141,7 @@ def _cancel(rig: Rig) -> None:
             return times
 
         figures = [f"`{model}` {max(handover_s(model)):.2f} s" for model in get_args(ModelName)]
-    _row(f"From a cancel to the next job's start, worst of {_CANCELS}", ", ".join(figures))
+    row(f"From a cancel to the next job's start, worst of {_CANCELS}", ", ".join(figures))
 
 
 def _storm(rig: Rig, uploads: int, clients: int) -> None:
@@ -163,11 +153,11 @@ def _storm(rig: Rig, uploads: int, clients: int) -> None:
         rig.server(worker=False, max_jobs=max(clients * 3 // 4, 1)) as server,
         rig.one_core_worker(0) as spared,
         rig.one_core_worker(1) as victim,
-        _http(server) as http,
+        server.http() as http,
     ):
 
         def upload(seed: int) -> httpx.Response:
-            wav = _wav(_STORM_CLIP_S, seed)
+            wav = wav_of(_STORM_CLIP_S, seed)
             while (response := http.post("/v1/encode", content=wav)).status_code == 429:
                 refusals.append(pause_s := float(response.headers["Retry-After"]))
                 time.sleep(pause_s)
@@ -184,22 +174,22 @@ def _storm(rig: Rig, uploads: int, clients: int) -> None:
             if time.perf_counter() - began > (kills + 1) * _KILL_EVERY_S:
                 victim.kill()
                 victim.start()
-                _pin(victim, 1)
+                pin(victim, 1)
                 kills += 1
         took_s = time.perf_counter() - began
     right = sum(_is_right(seed, answer.result()) for seed, answer in enumerate(answers))
-    _row(
+    row(
         f"{uploads} uploads from {clients} clients, a worker killed every {_KILL_EVERY_S} s",
         f"{right} right bitstreams, {uploads - right} other endings; {kills} kills and"
         f" {len(refusals)} answers of 429 on the way; {took_s:.0f} s",
     )
     fifths = [np.median(part, axis=0) for part in np.array_split(np.array(memory_mib), 5)]
     for name, course in zip(("API", "other worker"), np.transpose(fifths), strict=True):
-        _row(f"Memory of the {name}, by fifths", ", ".join(f"{m:.0f}" for m in course) + " MiB")
+        row(f"Memory of the {name}, by fifths", ", ".join(f"{m:.0f}" for m in course) + " MiB")
 
 
 def _scaling(rig: Rig, batch: int) -> None:
-    wavs, speeds = [_wav(_CLIP_S, seed) for seed in range(batch)], []
+    wavs, speeds = [wav_of(_CLIP_S, seed) for seed in range(batch)], []
     with rig.server(worker=False) as server, Client(server.url) as sdk, ExitStack() as running:
 
         def drain(clips: list[bytes]) -> None:
@@ -210,7 +200,7 @@ def _scaling(rig: Rig, batch: int) -> None:
             running.enter_context(rig.one_core_worker(number)).wait_until_ready()
             drain(wavs[:4])
             speeds.append(batch / seconds_of(partial(drain, wavs)))
-    _row(
+    row(
         f"{batch} clips of {_CLIP_S} s on one-core workers",
         f"one does {speeds[0]:.2f} a second, two do {speeds[1]:.2f}:"
         f" {speeds[1] / speeds[0]:.2f} times as many",
@@ -221,14 +211,14 @@ def _is_right(seed: int, response: httpx.Response) -> bool:
     """It decodes to this upload's audio, at the SNR that the server stated."""
     if response.status_code != 200:
         return False
-    sent, _ = soundfile.read(io.BytesIO(_wav(_STORM_CLIP_S, seed)))
+    sent, _ = soundfile.read(io.BytesIO(wav_of(_STORM_CLIP_S, seed)))
     error = sent - decode(response.content).samples
     snr = float(10 * np.log10(np.sum(sent**2) / np.sum(error**2)))
     return snr > 10 and abs(snr - float(response.headers["Neaf-Snr"])) < 0.01
 
 
 def _submit_slow_fit(sdk: Client, model: ModelName) -> Job:
-    return sdk.submit(_wav(_LONG_CLIP_S), model=model, effort="best", bitrate=48)
+    return sdk.submit(wav_of(_LONG_CLIP_S), model=model, effort="best", bitrate=48)
 
 
 def _start_slow_fit(sdk: Client, model: ModelName) -> Job:
@@ -242,23 +232,3 @@ def _shows(sdk: Client, job: Job, state: str, field: str = "id") -> bool:
     if now.ended:
         raise RuntimeError(f"a job that was to be slow has {now.state}: {now.error}")
     return now.state == state and bool(getattr(now, field))
-
-
-def _pin(worker: StandaloneWorker, number: int) -> None:
-    """In time, as torch and numba count their cores long after Python has started."""
-    cores = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(worker.popen.pid, {cores[number % len(cores)]})
-
-
-def _wav(seconds: float, seed: int = 0) -> bytes:
-    file = io.BytesIO()
-    soundfile.write(file, melody(seconds, RATE_HZ, seed), RATE_HZ, "PCM_16", format="WAV")
-    return file.getvalue()
-
-
-def _http(server: Server) -> httpx.Client:
-    return httpx.Client(base_url=server.url, timeout=None)
-
-
-def _row(label: str, figure: str) -> None:
-    print(f"| {label} | {figure} |", flush=True)

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import httpx
 import numpy as np
 import soundfile
 
@@ -109,7 +108,7 @@ def _measure_http(folder: Path) -> None:
         server.wait_until_ready()
         data = (folder / "long.safetensors").read_bytes()
         started, size, first_s = time.perf_counter(), 0, 0.0
-        with httpx.stream("POST", f"{server.url}/v1/decode", content=data, timeout=600) as response:
+        with server.http() as http, http.stream("POST", "/v1/decode", content=data) as response:
             for block in response.raise_for_status().iter_raw():
                 size += len(block)
                 if size >= _FIRST_AUDIO_BYTES:

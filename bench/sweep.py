@@ -59,7 +59,7 @@ def run(speech: Path | None = None, minutes: float = 60, files: int = 1000, only
     warm_up()
     with TemporaryDirectory() as name, Server(Path(name, "server")) as server:
         server.wait_until_ready()
-        with httpx.Client(base_url=server.url, timeout=None) as http, Client(server.url) as sdk:
+        with server.http() as http, Client(server.url) as sdk:
             ways: list[Callable[[Timed], None]] = [
                 partial(_each_file, _library, 1),
                 _command,
