@@ -30,6 +30,10 @@ services:
     environment:
       <<: *storage
       NEAF_API_KEYS: ${NEAF_API_KEYS:-}
+      NEAF_OWNER_KEYS: ${NEAF_OWNER_KEYS:-}
+      NEAF_METRICS_KEY: ${NEAF_METRICS_KEY:-}
+      NEAF_CORS_ORIGINS: ${NEAF_CORS_ORIGINS:-}
+      NEAF_PUBLIC_URL: ${NEAF_PUBLIC_URL:-}
     ports: ["127.0.0.1:8000:8000"]
 
   worker:

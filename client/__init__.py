@@ -28,7 +28,7 @@ from neaf.spec.wire.errors import (
     UnavailableError,
     WaitTimeoutError,
 )
-from neaf.spec.wire.schemas import Gap, Job, JobPage, ServerInfo
+from neaf.spec.wire.schemas import Gap, Job, JobPage, Links, ServerInfo
 
 __all__ = [
     "AsyncClient",
@@ -49,6 +49,7 @@ __all__ = [
     "JobPage",
     "KeyReusedError",
     "LimitError",
+    "Links",
     "NeafError",
     "NotFoundError",
     "NotReadyError",

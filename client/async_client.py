@@ -30,7 +30,16 @@ from neaf.spec.wire.errors import (
     UnavailableError,
     from_problem,
 )
-from neaf.spec.wire.schemas import Gap, Job, JobPage, ServerInfo, read_gaps
+from neaf.spec.wire.schemas import (
+    DEFAULT_LINK_S,
+    Gap,
+    Job,
+    JobPage,
+    JobState,
+    Links,
+    ServerInfo,
+    read_gaps,
+)
 
 log = logging.getLogger("neaf.client")
 
@@ -167,10 +176,18 @@ class AsyncClient:
         """The job as it is now."""
         return await self._request_json(Job.model_validate, "GET", _path(job))
 
-    async def jobs(self, limit: int = 50, cursor: str | None = None) -> JobPage:
-        """A page of this key's jobs, newest first; its `next` is the `cursor` of the following."""
-        params = {"limit": limit, "cursor": cursor} if cursor else {"limit": limit}
+    async def jobs(
+        self, limit: int = 50, cursor: str | None = None, *, state: JobState | None = None
+    ) -> JobPage:
+        """A page of the owner's jobs, newest first; its `next` is the `cursor` of the following."""
+        given = {"cursor": cursor, "state": state}
+        params = {"limit": limit} | {name: value for name, value in given.items() if value}
         return await self._request_json(JobPage.model_validate, "GET", "/v1/jobs", params=params)
+
+    async def links(self, job: Job | str, *, lifetime_s: int = DEFAULT_LINK_S) -> Links:
+        """URLs of the job's audio, bitstream and events that need no key, and expire."""
+        path, params = f"{_path(job)}/links", {"lifetime_s": lifetime_s}
+        return await self._request_json(Links.model_validate, "POST", path, params=params)
 
     async def cancel(self, job: Job | str) -> Job:
         """Stop the job, unless it has ended."""

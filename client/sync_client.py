@@ -55,6 +55,7 @@ class Client:
     result = _blocking(AsyncClient.result)
     job = _blocking(AsyncClient.job)
     jobs = _blocking(AsyncClient.jobs)
+    links = _blocking(AsyncClient.links)
     cancel = _blocking(AsyncClient.cancel)
     delete = _blocking(AsyncClient.delete)
     decode = _blocking(AsyncClient.decode)

@@ -1,5 +1,6 @@
 """`neaf serve`: the API, its worker and its housekeeping, from start to stop."""
 
+import asyncio
 import logging
 import signal
 import socket
@@ -12,7 +13,8 @@ import uvicorn
 
 from neaf.codec import warm_up
 from neaf.server.api.app import create_app
-from neaf.server.api.auth import load_owners
+from neaf.server.api.connections import KEEP_ALIVE_S, guarded_protocol, raise_file_limit
+from neaf.server.api.owners import load_owners
 from neaf.server.api.service import Service
 from neaf.server.background import on_thread_death
 from neaf.server.jobs.retention import start_sweeping
@@ -25,22 +27,31 @@ from neaf.spec.wire.errors import ServiceError
 log = logging.getLogger("neaf.serve")
 
 _DRAIN_S = 5  # for transfers under way when the server is told to stop
+# asyncio accepts a whole backlog at once, which could use up the files before any is closed.
+_ACCEPTED_AT_ONCE, _BACKLOG = 16, 4096
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service, owners: frozenset[str]) -> None:
+    def __init__(self, service: Service) -> None:
         config = uvicorn.Config(
-            create_app(service, owners),
+            create_app(service),
+            http=guarded_protocol(service.settings.header_s),
+            backlog=_ACCEPTED_AT_ONCE,
             log_config=None,
             access_log=False,
             server_header=False,
             ws="none",
-            timeout_keep_alive=30,
+            timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=_DRAIN_S,
         )
         super().__init__(config)
         self._service = service
         self.failure: NeafError | None = None
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(_BACKLOG)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.force_exit = self.should_exit and sig == signal.SIGINT
@@ -61,9 +72,10 @@ def serve(settings: ServerSettings) -> None:
         settings.prepare_process()
         engine = open_database(settings)
         running.callback(engine.dispose)
-        service = Service(settings, engine)
-        owners = load_owners(settings, engine, _announce_key)
-        server = _Server(service, owners)
+        raise_file_limit()
+        logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
+        service = Service(settings, engine, load_owners(settings, engine, _announce_key))
+        server = _Server(service)
         on_thread_death(lambda: server.give_up(ServiceError("a thread died; see the log")))
         start_sweeping(service.jobs, service.blobs, settings.keep_s)
         supervisor = None
@@ -72,11 +84,18 @@ def serve(settings: ServerSettings) -> None:
             running.callback(supervisor.stop)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         url = f"http://{host}:{listener.getsockname()[1]}"
-        log.info("listening on %s%s; warming up", url, ", API key required" if owners else "")
+        keys = ", API key required" if service.owners.valid else ""
+        log.info("listening on %s%s; warming up", url, keys)
         threading.Thread(target=_warm_up, args=(service, supervisor, url), daemon=True).start()
         server.run([listener])
     if server.failure:
         raise server.failure
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Anyone can make uvicorn warn, without end. A request cancelled by SIGTERM is no fault."""
+    cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return record.levelno >= logging.ERROR and not cancelled
 
 
 def _listen(settings: ServerSettings) -> socket.socket:

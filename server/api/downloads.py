@@ -16,6 +16,8 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from neaf.codec.runtime.threads import cancelled_by, check_cancelled
+from neaf.server.api.pace import Pace
+from neaf.server.settings import ServerSettings
 from neaf.server.storage.blobs import StorageError
 from neaf.spec.errors import NeafError
 
@@ -28,9 +30,9 @@ Content = tuple[dict[str, str], Iterator[bytes]]  # headers and body
 class Download(Response):
     """`begin` runs on a thread before the status is sent, so what it raises becomes a problem."""
 
-    def __init__(self, begin: Callable[[], Content], stall_s: float, status: int = 200) -> None:
-        super().__init__(status_code=status)
-        self._begin, self._stall_s = begin, stall_s
+    def __init__(self, begin: Callable[[], Content], settings: ServerSettings) -> None:
+        super().__init__()
+        self._begin, self._pace = begin, Pace(settings)
         self._pieces: Iterator[bytes] = iter(())
         self._lock, self._over = threading.Lock(), threading.Event()
 
@@ -41,8 +43,8 @@ class Download(Response):
             self._over.set()
 
         async def send_in_time(message: Message) -> None:
-            async with asyncio.timeout(self._stall_s):  # or a silent client holds all this
-                await send(message)
+            await self._pace.wait(send(message))  # or a silent client holds all this
+            self._pace.credit(len(message.get("body", b"")))
 
         watching = asyncio.create_task(watch())
         try:
@@ -88,6 +90,7 @@ class Download(Response):
     def _open(self) -> None:
         headers, pieces = self._begin()
         self._pieces = filter(None, pieces)
+        self.status_code = 206 if "Content-Range" in headers else 200
         self.raw_headers = Headers(headers).raw
 
     def _close(self) -> None:

@@ -1,33 +1,41 @@
 """POST /v1/encode, and the jobs that it makes."""
 
 import json
-import re
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, suppress
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
 from neaf.server.api.downloads import Download
 from neaf.server.api.problems import problem_response
+from neaf.server.api.ranges import RequestConditions, length_headers
 from neaf.server.api.service import OwnedJob, Owner, Service, ServiceDep
 from neaf.server.api.uploads import FILE_BODY, receive_file
-from neaf.server.jobs.admission import job_id_for
 from neaf.server.jobs.records import JobRecord, result_of
 from neaf.server.storage.database import DATABASE_ERRORS
 from neaf.spec.options import EncodeOptions
 from neaf.spec.wire.errors import JobCancelledError, ServiceError
-from neaf.spec.wire.schemas import EncodeQuery, Job, JobPage, Result
+from neaf.spec.wire.schemas import (
+    DEFAULT_LINK_S,
+    MAX_LINK_S,
+    EncodeQuery,
+    Job,
+    JobPage,
+    JobState,
+    Links,
+    Result,
+)
 
 router = APIRouter(prefix="/v1", tags=["jobs"])
 
 _OCTETS = "application/octet-stream"
 _BITSTREAM: dict[str, Any] = {"description": "The bitstream.", "content": {_OCTETS: {}}}
-_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})")
 _PING_S = 10  # keeps proxies and clients from closing a quiet event stream
 
 
@@ -49,9 +57,9 @@ async def encode(
     has `Prefer: respond-async`. `bitrate` is a ceiling in kbit/s for the whole file; `snr` is a
     target in dB, instead of it."""
     options = EncodeOptions.of(**dict(query))
-    job_id = job_id_for(owner, idempotency_key)
+    job_id = await run_in_threadpool(service.admission.job_id_for, owner, idempotency_key)
     with ExitStack() as held:
-        await run_in_threadpool(held.enter_context, service.admission.reserve(job_id))
+        await run_in_threadpool(held.enter_context, service.admission.reserve(job_id, owner))
         async with receive_file(request, service.settings, service.blobs.check) as upload:
             record = await run_in_threadpool(
                 service.admission.accept, job_id, owner, options, upload
@@ -81,9 +89,10 @@ def list_jobs(
     owner: Owner,
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
     cursor: Annotated[str | None, Query(pattern=r"^[0-9]{1,13}-[0-9]{1,19}$")] = None,
+    state: JobState | None = None,
 ) -> JobPage:
-    """The jobs of this API key."""
-    return service.jobs.page(owner, limit, cursor)
+    """The jobs of this API key's owner."""
+    return service.jobs.page(owner, limit, cursor, state)
 
 
 @router.get("/jobs/{job_id}")
@@ -118,21 +127,27 @@ async def follow_job(service: ServiceDep, owner: Owner, record: OwnedJob) -> Res
     response_class=Response,
     responses={200: _BITSTREAM, 206: _BITSTREAM, 304: {"description": "The ETag matches."}},
 )
-def get_bitstream(
-    service: ServiceDep,
-    record: OwnedJob,
-    byte_range: Annotated[str, Header(alias="range")] = "",
-    if_range: Annotated[str | None, Header()] = None,
-    if_none_match: Annotated[str, Header()] = "",
-) -> Response:
+def get_bitstream(service: ServiceDep, record: OwnedJob, conditions: RequestConditions) -> Response:
     """The result; 409 until there is one."""
     job = service.jobs.show(record)
     result = result_of(job)
     etag = _etag(result)
-    if etag in if_none_match or if_none_match == "*":
+    if conditions.is_cached(etag):
         return Response(status_code=304, headers={"ETag": etag})
-    span = _parse_range(byte_range, result.size) if if_range in (None, etag) else None
-    return _send_bitstream(service, record, job, result, span)
+    return _send_bitstream(service, record, job, result, conditions.span(etag, result.size))
+
+
+@router.post("/jobs/{job_id}/links")
+def make_links(
+    request: Request,
+    service: ServiceDep,
+    record: OwnedJob,
+    lifetime_s: Annotated[int, Query(ge=1, le=MAX_LINK_S)] = DEFAULT_LINK_S,
+) -> Links:
+    """URLs of the job's audio, bitstream and events, for a browser that cannot send a key."""
+    expires_s = math.ceil(min(time.time() + lifetime_s, record.expires_s or math.inf))
+    base_url = service.settings.public_url or str(request.base_url)
+    return service.signer.links(base_url.rstrip("/"), record.request, expires_s)
 
 
 @router.post("/jobs/{job_id}/cancel")
@@ -155,9 +170,8 @@ def _etag(result: Result) -> str:
 def _send_bitstream(
     service: Service, record: JobRecord, job: Job, result: Result, span: range | None
 ) -> Response:
-    headers = {
+    headers = length_headers(span, result.size) | {
         "Content-Type": _OCTETS,
-        "Content-Length": str(len(span) if span else result.size),
         "Content-Disposition": f'attachment; filename="{job.id}.safetensors"',
         "Accept-Ranges": "bytes",
         "ETag": _etag(result),
@@ -168,25 +182,5 @@ def _send_bitstream(
     }
     if job.warnings:
         headers["Neaf-Warnings"] = json.dumps(job.warnings)
-    if span:
-        headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{result.size}"
-    key, stall_s = record.request.bitstream(result), service.settings.stall_s
-    return Download(
-        lambda: (headers, service.blobs.stream(key, span)), stall_s, 206 if span else 200
-    )
-
-
-def _parse_range(header: str, size: int) -> range | None:
-    """One range of bytes. RFC 9110 lets a server answer any other kind with the whole file."""
-    found = _RANGE.fullmatch(header.strip())
-    first, last = found.groups() if found else ("", "")
-    if not (first or last) or (first and last and int(last) < int(first)):
-        return None
-    if first:
-        span = range(int(first), min(int(last) + 1, size) if last else size)
-    else:
-        span = range(max(size - int(last), 0), size)
-    if not span:
-        unsatisfied = {"Content-Range": f"bytes */{size}"}
-        raise HTTPException(416, f"the bitstream has only {size} bytes", unsatisfied)
-    return span
+    key = record.request.bitstream(result)
+    return Download(lambda: (headers, service.blobs.stream(key, span)), service.settings)

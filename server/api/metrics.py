@@ -28,7 +28,9 @@ class _Load(Collector):
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("neaf_decodes", "Decodes under way", self._service.decodes)
+        memory = [slot.memory_bytes for slot in list(self._service.decoders.slots)]
+        yield GaugeMetricFamily("neaf_decodes", "Decodes under way", len(memory))
+        yield GaugeMetricFamily("neaf_decode_memory_bytes", "Their estimate", sum(memory))
         with suppress(*DATABASE_ERRORS):  # the other metrics matter most when the database is down
             yield GaugeMetricFamily("neaf_workers", "Alive", len(self._service.workers.alive()))
             held = [(s.queue_name, s.status) for s in self._service.jobs.unfinished()]

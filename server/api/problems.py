@@ -64,8 +64,6 @@ def _translate(error: Exception) -> NeafError:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         name = first["loc"][-1]
-        if first["type"] == "extra_forbidden":
-            return OptionError(f"unknown option {name!r}")
         return OptionError(f"{name}: {first['msg']}, not {first['input']!r}")
     if isinstance(error, ClientDisconnect):
         return RequestError("the client went away")

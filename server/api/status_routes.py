@@ -14,13 +14,14 @@ from neaf.spec.wire.schemas import ServerInfo
 
 router = APIRouter(tags=["status"])
 
-_OWN_LIMITS = {"max_upload_bytes", "max_fit_s", "max_jobs", "max_decodes", "keep_s"}
+_OWN_LIMITS = {"max_upload_bytes", "max_fit_s", "max_jobs", "max_decodes", "max_decode_s", "keep_s"}
 
 
 @router.get("/v1/info")
 def info(service: ServiceDep) -> ServerInfo:
     """Models, limits and live workers."""
     stated = {name.lower(): n for name, n in vars(limits).items() if name[:4] in ("MIN_", "MAX_")}
+    stated["decode_memory_bytes"] = service.decoders.memory_bytes
     return ServerInfo(
         version=version("neaf"),
         models=list(get_args(ModelName)),

@@ -1,6 +1,5 @@
 """Request bodies, raw or multipart, spooled to a file with no name, so none can be left behind."""
 
-import asyncio
 import re
 import shutil
 import tempfile
@@ -13,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
+from neaf.server.api.pace import Pace
 from neaf.server.settings import ServerSettings
 from neaf.spec.errors import LimitError
 from neaf.spec.wire.errors import RequestError, UnavailableError
@@ -83,16 +83,17 @@ async def _form_file(
 
 
 async def _pieces(request: Request, settings: ServerSettings) -> AsyncGenerator[bytes, None]:
-    stream, batch, size = request.stream(), bytearray(), 0
+    stream, batch, size, pace = request.stream(), bytearray(), 0, Pace(settings)
     while True:
         try:
-            async with asyncio.timeout(settings.stall_s):
-                piece = await anext(stream, None)
+            piece = await pace.wait(anext(stream, None))
         except TimeoutError:
-            raise HTTPException(408, f"no data came for {settings.stall_s:g} s") from None
+            cause = f"the upload stalled, or fell below {settings.min_bytes_per_s:g} bytes a second"
+            raise HTTPException(408, cause, {"Connection": "close"}) from None
         if piece is None:
             yield bytes(batch)
             return
+        pace.credit(len(piece))
         size += len(piece)
         _check_size(size, settings)
         batch += piece

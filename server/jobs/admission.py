@@ -11,6 +11,7 @@ from typing import IO
 
 from neaf.server.jobs.lanes import lane_for
 from neaf.server.jobs.records import JobRecord, JobRequest
+from neaf.server.jobs.shares import has_place
 from neaf.server.jobs.store import JobStore
 from neaf.server.settings import ServerSettings
 from neaf.server.storage.blobs import Blobs
@@ -20,35 +21,45 @@ from neaf.spec.wire.errors import BusyError, KeyReusedError, UnavailableError
 
 # No fit gets through an upload faster than this, so a large one skips the quicker lanes.
 _FASTEST_BYTES_PER_S = 20e6
-
-
-def job_id_for(owner: str, idempotency_key: str | None) -> str:
-    if idempotency_key is None:
-        return uuid.uuid4().hex
-    return hashlib.sha256(f"{owner} {idempotency_key}".encode()).hexdigest()[:32]
+_UPLOADS_PER_JOB = 2  # a retry may arrive while its first try still hangs
 
 
 class Admission:
     def __init__(self, settings: ServerSettings, jobs: JobStore, blobs: Blobs) -> None:
         self._settings, self._jobs, self._blobs = settings, jobs, blobs
-        self._arriving: list[str] = []  # uploads under way; each holds a place in the queue
+        # Job and owner of the uploads under way; each holds a place in the queue.
+        self._arriving: list[tuple[str, str]] = []
         self._lock = threading.Lock()
 
+    def job_id_for(self, owner: str, idempotency_key: str | None) -> str:
+        if idempotency_key is None:
+            return uuid.uuid4().hex
+        present, *former = (
+            hashlib.sha256(f"{each} {idempotency_key}".encode()).hexdigest()[:32]
+            for each in (owner, *self._jobs.former_ids(owner))
+        )
+        return next((record.request.id for record in self._jobs.find_all(former)), present)
+
     @contextmanager
-    def reserve(self, job_id: str) -> Iterator[None]:
+    def reserve(self, job_id: str, owner: str) -> Iterator[None]:
         """Entering blocks. It happens before the body is read, so a refusal costs no upload."""
+        limit = self._settings.max_jobs
         with self._lock:
             # Read in this order, a job that is just being enqueued is missed by neither.
-            arriving = set(self._arriving)
-            taken = arriving | {status.workflow_id for status in self._jobs.unfinished()}
-            full = len(taken) >= self._settings.max_jobs
+            arriving = list(self._arriving)
+            taken = dict(arriving)
+            taken |= {job.workflow_id: self._jobs.owner_of(job) for job in self._jobs.unfinished()}
+            full = not has_place(owner, taken.values(), limit)
             if full and job_id not in taken and self._jobs.find(job_id) is None:
                 raise BusyError(f"the queue is full, with {len(taken)} unfinished jobs")
-            self._arriving.append(job_id)
+            # A repeated request needs no new place in the queue, but its upload is spooled too.
+            if not has_place(owner, [each for _, each in arriving], _UPLOADS_PER_JOB * limit):
+                raise BusyError(f"{len(arriving)} uploads are under way")
+            self._arriving.append((job_id, owner))
         try:
             yield
         finally:
-            self._arriving.remove(job_id)
+            self._arriving.remove((job_id, owner))
 
     def accept(
         self, job_id: str, owner: str, options: EncodeOptions, upload: IO[bytes]

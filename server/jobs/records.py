@@ -66,6 +66,12 @@ class JobProgress(BaseModel):
     error: Problem | None = None
 
 
+def statuses_of(state: JobState) -> list[str]:
+    """DBOS's statuses that a job in this state may have."""
+    exact = [status for status, its_state in _STATES.items() if its_state == state]
+    return exact or ["SUCCESS", "ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
+
+
 @dataclass(frozen=True)
 class JobRecord:
     status: WorkflowStatus
@@ -75,6 +81,11 @@ class JobRecord:
     @property
     def ended(self) -> bool:
         return self.status.status not in ("ENQUEUED", "PENDING")
+
+    @property
+    def state(self) -> JobState:
+        succeeded = (self.status.output or {}).get("result")
+        return _STATES.get(self.status.status, "succeeded" if succeeded else "failed")
 
     @property
     def finished_s(self) -> float | None:
@@ -93,8 +104,7 @@ class JobRecord:
         return self.expires_s is not None and self.expires_s <= time.time()
 
     def show(self, progress: JobProgress) -> Job:
-        state = _STATES.get(self.status.status, "succeeded" if progress.result else "failed")
-        error = progress.error
+        state, error = self.state, progress.error
         if state == "failed" and error is None:
             error = to_problem(ServiceError("the worker failed; its log has the cause"))
         return Job(

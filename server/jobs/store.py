@@ -1,6 +1,8 @@
 """The jobs, as DBOS workflows. Every call here blocks."""
 
+import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -10,29 +12,43 @@ from dbos import DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, Workflo
 from dbos import error as dbos_error
 
 from neaf.server.jobs.lanes import LANES, poll_s
-from neaf.server.jobs.records import RESULTS, WORK, JobProgress, JobRecord, JobRequest
+from neaf.server.jobs.records import RESULTS, WORK, JobProgress, JobRecord, JobRequest, statuses_of
+from neaf.server.jobs.turns import Turns
+from neaf.server.settings import ServerSettings
 from neaf.server.storage.blobs import Blobs
 from neaf.server.storage.leases import FolderLeases
 from neaf.spec.wire.errors import NotFoundError
-from neaf.spec.wire.schemas import Job, JobPage
+from neaf.spec.wire.schemas import Job, JobPage, JobState
 
 APPLICATION = "neaf"
 # DBOS runs a job only on the version that enqueued it, so this changes only if JobRequest must.
 WORKFLOW_VERSION = "1"
 WORKFLOW_NAME = "encode"
 PROGRESS_EVENT = "progress"
+NO_SUCH_JOB = "there is no such job; it may have expired or been deleted"
 
 
 class JobStore:
-    def __init__(self, engine: sa.Engine, blobs: Blobs, keep_s: float, *, retry: bool) -> None:
-        """With `retry`, a call waits out a database outage; without, it raises."""
-        self._blobs, self._keep_s = blobs, keep_s
+    def __init__(
+        self,
+        engine: sa.Engine,
+        blobs: Blobs,
+        settings: ServerSettings,
+        *,
+        retry: bool,
+        renamed: Mapping[str, str] | None = None,
+    ) -> None:
+        """With `retry`, a call waits out a database outage; without, it raises. `renamed` leads
+        from the owner that a job was stored under to the one that it has now."""
+        self._blobs, self._keep_s, self._renamed = blobs, settings.keep_s, renamed or {}
+        self._turns, self._taking_turn = Turns(engine), threading.Lock()
         self.leases = FolderLeases(engine)
         self._dbos = DBOSClient(
             system_database_engine=engine,
             serializer=DBOSPortableJSONSerializer(),
             application_name=APPLICATION,
             retry_connection_errors=retry,
+            observability_query_timeout_sec=settings.query_timeout_s,
         )
 
     def register_lanes(self) -> None:
@@ -53,7 +69,16 @@ class JobStore:
             app_version=WORKFLOW_VERSION,
             authenticated_user=owner,
         )
-        self._dbos.enqueue(options, request.model_dump())
+        with self._taking_turn:
+            options["priority"] = self._turns.take(owner, lane, self.unfinished())
+            self._dbos.enqueue(options, request.model_dump())
+
+    def owner_of(self, status: WorkflowStatus) -> str:
+        stored = status.authenticated_user or ""
+        return self._renamed.get(stored, stored)
+
+    def former_ids(self, owner: str) -> list[str]:
+        return [stored for stored, present in self._renamed.items() if present == owner]
 
     def find(self, job_id: str) -> JobRecord | None:
         return next(iter(self.find_all([job_id])), None)
@@ -63,9 +88,9 @@ class JobStore:
 
     def owned(self, job_id: str, owner: str) -> JobRecord:
         record = self.find(job_id) if job_id.isascii() and job_id.isalnum() else None
-        if record and record.status.authenticated_user == owner and not record.expired:
+        if record and self.owner_of(record.status) == owner and not record.expired:
             return record
-        raise NotFoundError("there is no such job; it may have expired or been deleted")
+        raise NotFoundError(NO_SUCH_JOB)
 
     def event(self, job_id: str, name: str) -> Any:
         """What the job's worker last published under this name, or None."""
@@ -80,13 +105,14 @@ class JobStore:
     def show(self, record: JobRecord) -> Job:
         return record.show(self.progress(record))
 
-    def page(self, owner: str, limit: int, cursor: str | None) -> JobPage:
+    def page(self, owner: str, limit: int, cursor: str | None, state: JobState | None) -> JobPage:
         """DBOS sorts by a coarse time alone, so read on until the last tie is complete."""
         after = tuple(map(int, cursor.split("-"))) if cursor else None
         until = _iso((after[0] + 1) / 1e3) if after else None
         reading = limit + 8
+        which = {"user": [owner, *self.former_ids(owner)], "status": state and statuses_of(state)}
         while True:
-            read = self._records(user=owner, end_time=until, sort_desc=True, limit=reading)
+            read = self._records(**which, end_time=until, sort_desc=True, limit=reading)
             exhausted = len(read) < reading
             found = [
                 record
@@ -94,6 +120,7 @@ class JobStore:
                 if (exhausted or record.status.created_at != read[-1].status.created_at)
                 and (after is None or _position(record) < after)
                 and not record.expired
+                and state in (None, record.state)
             ]
             if exhausted or len(found) > limit:
                 break
@@ -110,6 +137,10 @@ class JobStore:
 
     def move(self, job_id: str, lane: str) -> None:
         """Put a running job back in the queue, in this lane."""
+        unfinished = self.unfinished()
+        for job in unfinished:
+            if job.workflow_id == job_id and job.queue_name != lane:
+                self._turns.assign(job_id, self._turns.take(self.owner_of(job), lane, unfinished))
         self._dbos.resume_workflow(job_id, queue_name=lane)
         # DBOS resumes even a job that was cancelled a moment ago; hence the mark `cancel` leaves.
         record = self.find(job_id)

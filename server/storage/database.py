@@ -1,4 +1,4 @@
-"""The database: DBOS's tables, and three of ours beside them."""
+"""The database: DBOS's tables, and ours beside them."""
 
 from contextlib import suppress
 from typing import Any
@@ -32,6 +32,28 @@ generated_key = sa.Table(
     _metadata,
     sa.Column("id", sa.Integer, primary_key=True),  # always 1, so that only one key is ever made
     sa.Column("sha256", sa.Text, nullable=False),
+)
+
+named_keys = sa.Table(
+    "neaf_named_keys",
+    _metadata,
+    sa.Column("sha256", sa.Text, primary_key=True),
+    sa.Column("owner", sa.Text, nullable=False),
+)
+
+link_secret = sa.Table(
+    "neaf_link_secret",
+    _metadata,
+    sa.Column("id", sa.Integer, primary_key=True),  # always 1
+    sa.Column("hex", sa.Text, nullable=False),
+)
+
+last_turns = sa.Table(
+    "neaf_last_turns",
+    _metadata,
+    sa.Column("lane", sa.Text, nullable=False),
+    sa.Column("owner", sa.Text, nullable=False),
+    sa.Column("turn", sa.Integer, nullable=False),
 )
 
 folder_leases = sa.Table(

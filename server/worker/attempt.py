@@ -7,6 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -24,6 +25,7 @@ from neaf.server.storage.database import DATABASE_ERRORS
 from neaf.server.worker.checkpoints import JobCheckpoints
 from neaf.spec.errors import LimitError, NeafError, first_line
 from neaf.spec.options import EncodeOptions
+from neaf.spec.source import Source
 from neaf.spec.wire.errors import JobCrashedError, ServiceError, UnavailableError, to_problem
 from neaf.spec.wire.schemas import Result
 
@@ -39,6 +41,8 @@ _ETA_WINDOW = 75  # publications that the speed is averaged over
 _OVERRUN = 1.5  # times its lane's limit that a job may take before it has to make way
 _STORAGE_RETRY_S = 3600
 _DATABASE_PAUSE_S = 1.0
+# An upload's spool may be this large, and this many times its size: twice what Opus can reach.
+_FREE_SPOOL_BYTES, _SPOOL_GROWTH = 512 << 20, 1000
 
 
 class Abandoned(BaseException):
@@ -57,6 +61,7 @@ class WorkerContext:
     jobs: JobStore
     blobs: Blobs
     device: str
+    max_spool_bytes: int
     stopping: threading.Event
     park: Callable[[], NoReturn]  # holds the lane until the stopping worker exits
 
@@ -130,10 +135,16 @@ class JobAttempt:
             self._demote_to(lane_for((time.monotonic() - self._began_s) / _OVERRUN))
             self._tick()
 
-        with (
-            blobs.open(request.upload, reading) as upload,
-            open_audio(upload, progress=reading) as recording,
-        ):
+        def check(so_far: Source) -> None:
+            self._check_estimate(estimate_s(so_far, options), "at least")
+
+        with ExitStack() as opened:
+            upload = opened.enter_context(blobs.open(request.upload, reading))
+            earned = _FREE_SPOOL_BYTES + _SPOOL_GROWTH * os.fstat(upload.fileno()).st_size
+            most = min(earned, self._context.max_spool_bytes)
+            recording = opened.enter_context(
+                open_audio(upload, progress=reading, check=check, max_spool_bytes=most)
+            )
             self._state.warnings = list(recording.warnings)
             self._apply_estimate(estimate_s(recording.source, options))
             encoded = encode_recording(
@@ -157,12 +168,15 @@ class JobAttempt:
         self._publish()  # if the job has gone meanwhile, this is the last chance to clean up
         return result
 
-    def _apply_estimate(self, seconds: float) -> None:
-        if seconds > self._request.max_fit_s and self._context.device == "cpu":
+    def _check_estimate(self, seconds: float, how: str) -> None:
+        if seconds > self._request.max_fit_s:
             raise LimitError(
-                f"this fit would take about {seconds:.0f} s and the server allows "
+                f"this fit would take {how} {seconds:.0f} s on two CPU cores and the server allows "
                 f"{self._request.max_fit_s:g}; use a faster model, less effort or a shorter clip"
             )
+
+    def _apply_estimate(self, seconds: float) -> None:
+        self._check_estimate(seconds, "about")
         self._demote_to(lane_for(seconds))
         self._estimate_s = self._state.eta_s = round(seconds, 1)
         if seconds > _PUBLISH_EVERY_S:

@@ -51,9 +51,11 @@ class WorkerProcess:
         self._slot, predecessor = _claim_slot(settings.data_dir, self._me.id)
         self._workers.drop(predecessor)
         blobs = open_blobs(settings)
-        jobs = JobStore(self._engine, blobs, settings.keep_s, retry=True)
+        jobs = JobStore(self._engine, blobs, settings, retry=True)
         self._stopping = threading.Event()
-        self._context = WorkerContext(jobs, blobs, device, self._stopping, self._park)
+        self._context = WorkerContext(
+            jobs, blobs, device, settings.max_spool_bytes, self._stopping, self._park
+        )
         self._fitting: set[int] = set()  # threads
         self._working_on: list[str] = []  # job ids, once for each thread
         self._threadless: set[str] = set()

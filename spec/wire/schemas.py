@@ -6,7 +6,7 @@ from dataclasses import fields
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, create_model
+from pydantic import BaseModel, Field, create_model
 
 from neaf.spec.options import DecodeOptions, EncodeOptions
 from neaf.spec.report import Report
@@ -21,13 +21,14 @@ MAX_LISTED_GAPS = 100
 # With this header and no body, a request asks whether an upload of so many bytes would be taken.
 LENGTH_HEADER = "Neaf-Upload-Length"
 
+DEFAULT_LINK_S, MAX_LINK_S = 3600, 7 * 24 * 3600
+
 
 def _query_schema(options: Any) -> type[BaseModel]:
     declared: dict[str, Any] = {
         field.name: (field.type, field.default) for field in fields(options)
     }
-    config = ConfigDict(extra="forbid")
-    return create_model(options.__name__, __config__=config, **declared)
+    return create_model(options.__name__, **declared)
 
 
 EncodeQuery = _query_schema(EncodeOptions)
@@ -78,6 +79,15 @@ class Job(BaseModel):
 class JobPage(BaseModel):
     jobs: list[Job] = Field(description="Newest first.")
     next: str | None = Field(description="The `cursor` of the next page; null on the last.")
+
+
+class Links(BaseModel):
+    """URLs that need no key. They end with their job, if that comes first."""
+
+    audio: str = Field(description="Decoding options may be added to its query.")
+    bitstream: str
+    events: str
+    expires_at: datetime
 
 
 class Worker(BaseModel):

@@ -1,13 +1,9 @@
 """Uploads that stop after their headers."""
 
-import socket
-
-import httpx
-
 
 def begin_upload(server, path, key, length=1000):
     """Send only the headers, and return the stream that the answer will come on."""
-    with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), 60) as connection:
+    with server.connect() as connection:
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {key}\r\n"
         connection.sendall(f"{head}Content-Length: {length}\r\n\r\n".encode())
         return connection.makefile("rb")

@@ -11,6 +11,7 @@ import soundfile
 from neaf import codec
 from neaf.bench.launch import Server, wait_for
 from neaf.client import Client
+from neaf.codec.bitstream.container import Container
 from tests.service import RATE, assert_problem, clip, spooled
 
 
@@ -46,6 +47,47 @@ def test_http_gives_the_library_s_samples(http, job, data, options):
     np.testing.assert_allclose(samples, wanted.samples, atol=1e-6)
     assert http.get(f"/v1/jobs/{job.id}/audio", params=query).content == response.content
     assert http.post("/v1/decode", files={"file": data}, params=query).content == response.content
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "",
+        "format=raw&sample_format=f32&start=2.5",
+        "rate=11025&sample_format=s24&start=1&end=20",  # an odd size, so the WAV is padded
+        "rate=20000&render=field&end=2&sample_format=f32",
+    ],
+)
+def test_a_range_of_audio_is_that_part_of_the_whole(http, job, query):
+    path = f"/v1/jobs/{job.id}/audio?{query}"
+    whole, head = http.get(path), http.head(path)
+    size, etag = len(whole.content), whole.headers["ETag"]
+    assert (head.headers["Content-Length"], head.headers["ETag"]) == (str(size), etag)
+    spans = [(0, 0), (7, 999), (size // 3, size * 2 // 3), (size - 1, size - 1), (size - 9, size)]
+    for first, last in spans:
+        part = http.get(path, headers={"Range": f"bytes={first}-{last}", "If-Range": etag})
+        assert (part.status_code, part.content) == (206, whole.content[first : last + 1])
+        assert part.headers["Content-Range"] == f"bytes {first}-{min(last, size - 1)}/{size}"
+    assert http.get(path, headers={"If-None-Match": etag}).status_code == 304
+    assert_problem(http.get(path, headers={"Range": f"bytes={size}-"}), 416, "bad-request")
+    other = http.get(f"{path}&salvage=true", headers={"Range": "bytes=0-9", "If-Range": etag})
+    assert (other.status_code, len(other.content)) == (200, size)
+
+
+def test_a_range_decodes_only_the_chunks_that_it_covers(data, monkeypatch):
+    read, payload = [], Container.payload
+    monkeypatch.setattr(
+        Container, "payload", lambda *given: read.append(given[1]) or payload(*given)
+    )
+    export = codec.export(data, codec.DecodeOptions())
+    assert len(b"".join(export.blocks(range(export.size - 100, export.size)))) == 100
+    assert read == [codec.inspect(data).chunks - 1] != [0]
+
+
+def test_compressed_audio_ignores_a_range(http, job):
+    whole = http.get(f"/v1/jobs/{job.id}/audio?format=flac&end=1", headers={"Range": "bytes=9-"})
+    assert (whole.status_code, whole.headers["Accept-Ranges"]) == (200, "none")
+    assert whole.content.startswith(b"fLaC")
 
 
 @pytest.mark.parametrize("kind", ["wav", "flac", "ogg"])

@@ -10,6 +10,7 @@ import pytest
 
 from neaf import codec
 from neaf.bench.launch import Server, wait_for
+from tests.costly import costly
 from tests.service import RATE
 from tests.signals import music
 
@@ -28,14 +29,13 @@ def long():
 
 
 @pytest.fixture(scope="module")
-def costly():
-    """Few frames and a wide network: quick to fit, and slow to evaluate at a high rate."""
-    options = {"model": "neff-sine", "architecture": "width=256,depth=4", "effort": "fast"}
-    return codec.encode(np.sin(np.arange(400) / 5) / 2, 100, **options)
+def slow():
+    """Few frames and a wide network: slow to evaluate at a high rate, but within the limit."""
+    return costly("width=256,depth=4", rate=100, hop=400)
 
 
 def ask(api, query, data):
-    connection = socket.create_connection(("127.0.0.1", httpx.URL(api.url).port), 60)
+    connection = api.connect()
     head = f"POST /v1/decode?{query} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}"
     connection.sendall(f"{head}\r\n\r\n".encode() + data)
     return connection
@@ -79,16 +79,17 @@ def test_a_client_that_never_reads_loses_its_decoder_and_its_socket(api, long):
         wait_for(lambda: not connected() and not decodes(api), "it to be dropped", 30)
 
 
-def test_a_field_decode_ends_with_its_client_and_with_the_server(api, costly):
-    httpx.post(f"{api.url}/v1/decode", content=costly, timeout=120).raise_for_status()
-    with ask(api, "rate=768000&render=field", costly):
+def test_a_field_decode_ends_with_its_client_and_with_the_server(api, slow):
+    httpx.post(f"{api.url}/v1/decode", content=slow, timeout=120).raise_for_status()
+    with ask(api, "rate=768000&render=field", slow):
         wait_for_work(api)
     wait_for(lambda: not decodes(api), "the decoder to be given back", 5)
     time.sleep(0.5)
     before_s = cpu_s(api)
     time.sleep(1)
     assert cpu_s(api) - before_s < 0.2
-    with ask(api, "rate=768000&render=field", costly):
+    with ask(api, "rate=768000&render=field", slow):
         wait_for_work(api)
         api.popen.terminate()
         assert api.popen.wait(10) == 0
+    assert "Traceback" not in api.log

@@ -7,7 +7,7 @@ import pytest
 
 from neaf.bench.launch import wait_for
 from neaf.client import AuthError, Client, LimitError, NotFoundError
-from neaf.server.api.auth import load_owners, owner_of
+from neaf.server.api.owners import digest_of, load_owners
 from neaf.server.settings import ServerSettings
 from neaf.server.storage.database import open_database
 from tests.server.raw_http import begin_upload, status_of
@@ -72,18 +72,27 @@ def test_a_key_sees_only_its_own_jobs(strict, ann, monkeypatch):
 def test_beyond_loopback_a_key_is_made_and_announced_once(tmp_path, host):
     settings, announced = ServerSettings(host=host, data_dir=tmp_path), []
     engine = open_database(settings)
-    starts = [load_owners(settings, engine, announced.append) for _ in range(2)]
+    starts = [load_owners(settings, engine, announced.append).valid for _ in range(2)]
     (key,) = announced
-    assert starts == [{owner_of(key)}] * 2
+    assert starts == [{digest_of(key): digest_of(key)}] * 2
     assert not any(key.encode() in path.read_bytes() for path in tmp_path.iterdir())
     chosen = ServerSettings(host=host, data_dir=tmp_path, api_keys="mine")
-    assert load_owners(chosen, engine, announced.append) == {owner_of("mine")}
+    assert list(load_owners(chosen, engine, announced.append).valid) == [digest_of("mine")]
 
 
-def test_a_silent_client_holds_a_decoder_only_until_it_times_out(strict, as_ann):
+def test_only_the_operator_reads_the_metrics(strict, as_ann):
+    assert_problem(as_ann.get("/metrics"), 401, "bad-key", "NEAF_METRICS_KEY")
+    with strict.http("operator-key") as operator:
+        assert "neaf_workers" in operator.get("/metrics").text
+        assert_problem(operator.get("/v1/jobs"), 401, "bad-key")
+
+
+def test_a_silent_client_holds_only_its_own_decoder_and_only_until_it_times_out(strict, as_ann):
     silent = begin_upload(strict, "/v1/decode", "ann-key")
-    wait_for(lambda: "neaf_decodes 1.0" in as_ann.get("/metrics").text, "the decoder to be taken")
-    assert_problem(as_ann.post("/v1/decode", content=b"x"), 429, "busy", "decoders")
+    with strict.http("operator-key") as operator, strict.http("bob-key") as as_bob:
+        wait_for(lambda: "neaf_decodes 1.0" in operator.get("/metrics").text, "the decoder")
+        assert_problem(as_ann.post("/v1/decode", content=b"x"), 429, "busy", "decoders")
+        assert_problem(as_bob.post("/v1/decode", content=b"x"), 422, "bad-bitstream")
     assert status_of(silent) == 408
     assert_problem(as_ann.post("/v1/decode", content=b"x"), 422, "bad-bitstream")
 

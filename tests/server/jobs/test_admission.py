@@ -2,7 +2,7 @@
 
 import pytest
 
-from neaf.client import BusyError
+from neaf.client import BusyError, Client
 from tests.server.raw_http import begin_upload, status_of
 from tests.service import ASYNC, assert_problem, clip
 
@@ -18,3 +18,14 @@ def test_a_full_queue_gives_429_but_still_answers_a_retry(strict, ann, as_ann):
     assert ann.submit(clip(), idempotency_key="b").id == jobs[1].id
     ann.cancel(jobs[0])
     assert ann.submit(clip()).state == "queued"
+
+
+def test_a_queue_that_one_key_has_filled_still_takes_another_s_share(strict, ann):
+    for _ in range(3):
+        ann.submit(clip())
+    with Client(strict.url, "bob-key", retry_s=0) as bob:
+        job = bob.submit(clip())
+        for owner in ann, bob:
+            with pytest.raises(BusyError):
+                owner.submit(clip())
+        bob.delete(job)

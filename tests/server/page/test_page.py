@@ -9,15 +9,15 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from neaf import codec
 from neaf.bench.launch import Server, wait_for
 from neaf.bench.melody import melody
-from tests.service import clip, program, wav_of
+from tests.server.page.conftest import PATIENCE_MS
+from tests.service import clip, wav_of
 
 HOSTILE = '<img src=x onerror="window.hacked=1">&amp;'
-PATIENCE_MS = 40_000
 
 # Stands between the page and the speakers, and keeps every sample that passes.
 EAVESDROP = """
@@ -47,15 +47,6 @@ BRIGHTNESS = """(canvas) => {
   for (let i = 0; i < data.length; i += 4) rows[(i / stride) | 0] += data[i] + data[i + 1];
   return rows.map((sum) => sum / canvas.width);
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    flags = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
-    flags += ["--disable-gpu", "--disable-quic", "--autoplay-policy=no-user-gesture-required"]
-    with sync_playwright() as playwright:
-        expect.set_options(timeout=PATIENCE_MS)
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=flags)
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def cluster(tmp_path_factory):
         postgres = running.enter_context(Postgres())
         s3 = running.enter_context(S3(tmp_path_factory.mktemp("s3")))
         env = s3.env | WITH_FAULTS | {"NEAF_DATABASE_URL": postgres.url, "NEAF_DEVICE": "cpu"}
-        env |= {"NEAF_WORKER_TIMEOUT_S": "8", "NEAF_WORKER": "false"}
+        env |= {"NEAF_WORKER_TIMEOUT_S": "8", "NEAF_WORKER": "false", "NEAF_QUERY_TIMEOUT_S": "5"}
         # Each has a folder of its own, as on separate hosts, and all migrate at once.
         workers = [
             running.enter_context(StandaloneWorker(tmp_path_factory.mktemp("worker"), env))
@@ -73,6 +73,13 @@ def test_a_large_upload_ranges_audio_and_deleting_work_through_s3(cluster):
     assert any(job.id in key for key in cluster.s3.keys("results"))
     cluster.client.delete(job)
     assert not any(job.id in key for key in cluster.s3.keys(""))
+
+
+def test_a_link_seeks_through_s3_and_a_job_changes_lane(cluster):
+    job = cluster.client.wait(cluster.client.submit(clip(comment="60")))
+    part = httpx.get(cluster.client.links(job).audio, headers={"Range": "bytes=-999"})
+    assert part.content == cluster.client.decode(job)[-999:]
+    assert cluster.client.jobs(1, state="succeeded").jobs == [job]
 
 
 def test_a_postgresql_crash_gives_503_and_loses_nothing(cluster, hold):
