@@ -67,7 +67,7 @@ def test_compose_has_no_default_password_and_publishes_only_the_api(services):
 def test_compose_sets_only_settings_that_exist_and_are_valid(services, name):
     variables = services[name]["environment"]
     given = {n[5:].lower(): text for n, text in variables.items() if n.startswith("NEAF_")}
-    settings = ServerSettings(**given)
+    settings = ServerSettings(**{name: text for name, text in given.items() if text})  # as at start
     assert httpx.URL(settings.database_url).host in services
     assert httpx.URL(variables["AWS_ENDPOINT_URL"]).host in services
 
