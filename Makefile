@@ -9,10 +9,10 @@ PACKAGES := spec models codec server client cli bench
 
 .PHONY: serve demo test lint kernels services FORCE
 
-serve: $(VENV)/with-server $(VENV)/kernel-stamp
+serve: $(VENV)/with-server
 	$(BIN)/neaf serve $(ARGS)
 
-demo: $(VENV)/with-server $(VENV)/kernel-stamp
+demo: $(VENV)/with-server
 	$(BIN)/neaf demo
 
 # One torch thread for each test process: more would spin while they wait for a core.
@@ -27,7 +27,7 @@ lint: $(VENV)/with-dev
 	$(BIN)/mypy
 
 # Compiled once here, and not by each test process at the same time.
-kernels: $(VENV)/with-dev $(VENV)/kernel-stamp
+kernels: $(VENV)/with-dev
 	$(BIN)/python -c 'from neaf.codec import warm_up; warm_up()'
 
 services:
@@ -47,8 +47,3 @@ $(VENV)/with-server $(VENV)/with-dev: $(VENV)/with-%: pyproject.toml $(VENV)/fil
 $(VENV)/file-list: FORCE | $(VENV)/with-torch
 	@find $(PACKAGES) -name __pycache__ -prune -o -type f -print | sort > $@.new
 	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
-
-# numba's cache misses a change to a kernel that another file's kernel calls.
-$(VENV)/kernel-stamp: $(shell find codec -name '*.py') | $(VENV)/with-torch
-	@find . -name $(VENV) -prune -o -name '*.nb[ci]' -exec rm {} +
-	@touch $@

@@ -5,21 +5,35 @@ from typing import Any, TypeVar, cast
 
 from numba import njit
 
+from neaf.codec.runtime.kernel_cache import KernelCache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_LOOSE = {"reassoc", "contract", "arcp", "nsz"}
 
 
 def kernel(function: Function) -> Function:
-    return cast(Function, njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compiled(function)
 
 
 def float_kernel(function: Function) -> Function:
     """May reorder float sums, so that they vectorise. Never for what drives the range decoder."""
-    flags = {"reassoc", "contract", "arcp", "nsz"}
-    compiler = njit(cache=True, nogil=True, error_model="numpy", fastmath=flags)
-    return cast(Function, compiler(function))
+    return _compiled(function, fastmath=_LOOSE)
 
 
 def inline(function: Function) -> Function:
-    """A step of a hot loop. It cannot allocate, and in return pays no reference counting."""
-    options: dict[str, Any] = {"forceinline": True, "_nrt": False}
-    return cast(Function, njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+    """A step of a hot loop. It cannot allocate or return an array, and in return pays no
+    reference counting."""
+    return _compiled(function, forceinline=True, _nrt=False)
+
+
+def float_inline(function: Function) -> Function:
+    return _compiled(function, forceinline=True, _nrt=False, fastmath=_LOOSE)
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    options["no_cfunc_wrapper"] = True  # it is never used, and takes time to compile
+    dispatcher: Any = njit(nogil=True, error_model="numpy", **options)(function)
+    if dispatcher is not function:  # as it is under NUMBA_DISABLE_JIT
+        dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
