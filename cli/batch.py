@@ -51,7 +51,7 @@ class FileBatch:
         quality = "silence" if report.snr is None else f"SNR {report.snr:.1f} dB"
         say(
             f"{target}: {len(encoded):,} bytes, {report.bitrate:.1f} kbit/s, {quality},"
-            f" {time.perf_counter() - started:.1f} s on {report.device}"
+            f" {time.perf_counter() - started:.1f} s on {report.device}, {report.weights} weights"
         )
 
 

@@ -30,9 +30,12 @@ def encode(
         ),
     ] = None,
     model: Annotated[ModelName, typer.Option(help="The network to fit.")] = "local-kan",
+    quality: Annotated[
+        float | None, typer.Option(help="0 to 10, at whatever size that takes. Default: 6.")
+    ] = None,
     bitrate: Annotated[
         float | None,
-        typer.Option(help="Ceiling in kbit/s for the whole file. Default: up to 48 a channel."),
+        typer.Option(help="kbit/s to fill, for the whole file; with --quality, its ceiling."),
     ] = None,
     snr: Annotated[
         float | None, typer.Option(help="dB to reach in the fewest bytes, instead of a bitrate.")
@@ -44,6 +47,9 @@ def encode(
     architecture: Annotated[
         str | None, typer.Option(help="name=value,... for fourier-kan and neff-sine.")
     ] = None,
+    chunk_s: Annotated[
+        float | None, typer.Option(help="Seconds in a chunk. Short ones seek faster.")
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     tags: Tags = None,
     cover: Cover = None,
@@ -51,7 +57,7 @@ def encode(
     force: Force = False,
 ) -> None:
     """Fit a network to each recording and save it as a bitstream."""
-    options = EncodeOptions(model, bitrate, snr, tune, effort, architecture)
+    options = EncodeOptions(model, bitrate, snr, tune, effort, architecture, quality, chunk_s)
     if server and device != "auto":
         raise OptionError("a server's workers choose their own device; leave --device out")
     edit = tag_edit(tags, cover)

@@ -1,8 +1,9 @@
-"""Samples to bitstream: set the budget, fit, pack, then decode to see what was reached."""
+"""Samples to bitstream: set the budget, fit, pack, and report what was reached."""
 
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -10,18 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from neaf.codec.audio.arrays import array_recording
-from neaf.codec.audio.recording import Recording, Source
-from neaf.codec.bitstream.ceiling import Ceiling, bitrate_of, with_default_bitrate
+from neaf.codec.audio.recording import Recording, Samples, Source
+from neaf.codec.bitstream.ceiling import Ceiling, bitrate_of, with_defaults
 from neaf.codec.bitstream.container import Fitted, pack
 from neaf.codec.decoder import Decoding, decode
 from neaf.codec.model import Task
 from neaf.codec.registry import load_encoder
 from neaf.codec.runtime.checkpoints import Checkpoints
-from neaf.codec.runtime.device import resolve_device
+from neaf.codec.runtime.device import resolve_device, torch_defaults
 from neaf.spec.errors import BitstreamError, FitError, LimitError, TargetError
 from neaf.spec.limits import MAX_FIT_S
 from neaf.spec.options import DecodeOptions, EncodeOptions
-from neaf.spec.report import Encoded, Report
+from neaf.spec.report import Encoded, Report, Weights
 
 Progress = Callable[[float], None]
 
@@ -30,7 +31,9 @@ _log = logging.getLogger(__name__)
 _ANNOUNCED_FIT_S = 60
 _REFITS = 8  # at most, to find a bitrate that works when the one asked for does not
 _UNTRIED_MARGIN = 1.5
-_FIT_SHARE = 0.95  # of the progress; the rest is the checking decode
+_FIT_SHARE = 0.95  # of the progress; the rest is measuring the SNR
+_BLOCK_FRAMES = 2**18
+_LEAST_KNOWN_ERROR = 1e-6  # of the signal; below it, the decoder's own rounding counts
 _EXACT_SNR_DB = 200  # reported for a decode without error, since JSON has no infinity
 
 
@@ -63,8 +66,11 @@ def encode_recording(
     """Encode a recording of any length in bounded memory."""
     source = recording.source
     report_share = progress or (lambda share: None)
-    device = resolve_device(device)
-    options = with_default_bitrate(source, options)
+    options = with_defaults(source, options)
+    uses_torch = load_encoder(options.model).uses_torch(source, options)
+    if uses_torch or device != "auto":  # a device that is named must be there
+        device = resolve_device(device)
+    device = device if uses_torch else "cpu"
     _announce_if_slow(source, options, device)
 
     def report_fit(share: float) -> None:
@@ -74,7 +80,13 @@ def encode_recording(
     ceiling = None if options.bitrate is None else Ceiling(options.model, source, options.bitrate)
     room = None if ceiling is None else ceiling.room
     task = Task(recording, options, device, room, report_fit, checkpoints)
-    fitted = _fit(task)
+    with torch_defaults() if uses_torch else nullcontext():
+        return _encode(task, ceiling, report_share)
+
+
+def _encode(task: Task, ceiling: Ceiling | None, report_share: Progress) -> Encoded:
+    recording, options, source = task.recording, task.options, task.recording.source
+    fitted = load_encoder(options.model).fit(task)
     warnings = recording.warnings
     if ceiling is not None and not ceiling.holds(fitted):
         if not ceiling.may_give_way:
@@ -84,18 +96,20 @@ def encode_recording(
             )
         warnings += (f"the clip is so short that its overhead exceeds {ceiling.kbps:g} kbit/s",)
     data = pack(options.model, source, fitted)
-    snr = _measure_snr(recording, data, report_share)
+    snr = _measure_snr(recording, data, fitted, report_share)
     if options.snr is not None and snr is not None and snr < options.snr:
         raise TargetError(
             f"{options.model} cannot reach {options.snr:g} dB on this audio;"
             f" it reached {math.floor(10 * snr) / 10:g} dB"
         )
-    return Encoded.of(data, Report(device, bitrate_of(source, len(data)), snr, warnings))
+    weights: Weights = "fitted" if fitted.is_trained else "built-in"
+    report = Report(task.device, bitrate_of(source, len(data)), snr, warnings, weights)
+    return Encoded.of(data, report)
 
 
 def estimate_s(source: Source, options: EncodeOptions) -> float:
     """Roughly how many seconds the fit takes on two CPU cores."""
-    return load_encoder(options.model).estimate_s(source, with_default_bitrate(source, options))
+    return load_encoder(options.model).estimate_s(source, with_defaults(source, options))
 
 
 def warm_up(*, encoder: bool = True) -> None:
@@ -107,17 +121,9 @@ def warm_up(*, encoder: bool = True) -> None:
 
     decoder.warm_up()
     if encoder:
-        noise = np.random.default_rng(0).normal(0, 0.1, (12_000, 2))
+        noise = np.random.default_rng(0).normal(0, 0.1, (16_000, 2))
         for tune in "listening", "waveform":
-            decode(encode(noise, 48_000, device="cpu", tune=tune), rate=44_100)
-
-
-def _fit(task: Task) -> Fitted:
-    import torch
-
-    # A caller that runs models of its own may have turned gradients off.
-    with torch.inference_mode(False), torch.enable_grad():
-        return load_encoder(task.options.model).fit(task)
+            decode(encode(noise, 8000, device="cpu", tune=tune, bitrate=8), rate=44_100)
 
 
 def _announce_if_slow(source: Source, options: EncodeOptions, device: str) -> None:
@@ -144,29 +150,37 @@ def _least_bitrate(task: Task, ceiling: Ceiling, fitted: Fitted) -> str:
     for _ in range(_REFITS if is_quick else 0):
         options = replace(task.options, bitrate=ceiling.kbps)
         retry = Task(task.recording, options, task.device, ceiling.room, lambda _: task.progress(1))
-        fitted = _fit(retry)
+        fitted = load_encoder(options.model).fit(retry)
         if ceiling.holds(fitted):
             return f"{ceiling.kbps:g}"
         ceiling = ceiling.raised_to(fitted)
     return f"about {_UNTRIED_MARGIN * ceiling.kbps:.3g}"
 
 
-def _measure_snr(recording: Recording, data: bytes, report_share: Progress) -> float | None:
-    signal = noise = 0.0
-    position, audible = 0, False
-    try:
-        for block in Decoding(data, DecodeOptions()).blocks():
-            audible = audible or bool(block.any())
-            original = recording.fetch(position, position + len(block)).astype(np.float64)
-            signal += float(np.einsum("ij,ij", original, original))
-            original -= block
-            noise += float(np.einsum("ij,ij", original, original))
-            position += len(block)
-            report_share(1 - (1 - _FIT_SHARE) * (1 - position / recording.source.frames))
-    except BitstreamError as error:
-        raise FitError(f"the fit failed, as its result does not decode: {error}") from error
+def _measure_snr(
+    recording: Recording, data: bytes, fitted: Fitted, report_share: Progress
+) -> float | None:
+    """Decodes the result, unless the model already knows its error."""
+    frames = recording.source.frames
+    starts = range(0, frames, _BLOCK_FRAMES)
+    signal = sum(_energy(recording.fetch(at, min(at + _BLOCK_FRAMES, frames))) for at in starts)
+    noise, audible = fitted.error, any(fitted.chunks)
+    if noise is None or noise < _LEAST_KNOWN_ERROR * signal:
+        noise, position, audible = 0.0, 0, False
+        try:
+            for block in Decoding(data, DecodeOptions()).blocks():
+                noise += _energy(recording.fetch(position, position + len(block)) - block)
+                position, audible = position + len(block), audible or bool(block.any())
+                report_share(1 - (1 - _FIT_SHARE) * (1 - position / frames))
+        except BitstreamError as error:
+            raise FitError(f"the fit failed, as its result does not decode: {error}") from error
+    report_share(1)
     if not signal:
         return None
     if not audible:
         raise FitError("the fit failed: its result is silence")
     return min(10 * math.log10(signal / noise), _EXACT_SNR_DB) if noise else _EXACT_SNR_DB
+
+
+def _energy(samples: Samples) -> float:
+    return float(np.einsum("ij,ij", samples, samples, dtype=np.float64))

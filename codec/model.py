@@ -51,8 +51,11 @@ class Encoder(Protocol):
     """A model's `encoder` package."""
 
     def fit(self, task: Task) -> Fitted:
-        """Fill the room or reach `options.snr`. If the room is too small, return the smallest fit
-        that is not silence: the caller decides whether the ceiling may give way."""
+        """Reach `options.quality` or `options.snr`, or else fill the room. If that is too small,
+        return the smallest fit that is not silence: the caller decides whether it may give way."""
+
+    def uses_torch(self, source: Source, options: EncodeOptions) -> bool:
+        """Whether `fit` will. If not, it runs on the CPU, and torch is never loaded."""
 
     def estimate_s(self, source: Source, options: EncodeOptions) -> float:
         """Roughly how long `fit` takes on two CPU cores."""

@@ -19,6 +19,7 @@ MAX_DIRECTORY_BYTES = 2**22  # the list of pictures, chapters and markers, as st
 MAX_PEAK = 1e15  # times full scale; keeps sums of squares inside float32
 MAX_BITRATE_KBPS = 20_000
 MAX_SNR_DB = 120
+MAX_QUALITY = 10
 MAX_FIT_S = 24 * 3600  # as estimated for two CPU cores
 
 

@@ -7,7 +7,14 @@ from typing import Any, Literal, Self, get_args
 
 from neaf.spec.architecture import Architecture
 from neaf.spec.errors import OptionError
-from neaf.spec.limits import MAX_BITRATE_KBPS, MAX_RATE_HZ, MAX_SNR_DB, MIN_RATE_HZ
+from neaf.spec.limits import (
+    MAX_BITRATE_KBPS,
+    MAX_DURATION_S,
+    MAX_QUALITY,
+    MAX_RATE_HZ,
+    MAX_SNR_DB,
+    MIN_RATE_HZ,
+)
 
 LocalKan = Literal["local-kan"]
 PaperModel = Literal["fourier-kan", "neff-sine"]
@@ -41,6 +48,8 @@ class EncodeOptions(Options):
     tune: Tune | None = None
     effort: Effort = "normal"
     architecture: str | None = None
+    quality: float | None = None
+    chunk_s: float | None = None
 
     def __post_init__(self) -> None:
         _check_choice("model", self.model, ModelName)
@@ -52,6 +61,15 @@ class EncodeOptions(Options):
             raise OptionError("give bitrate or snr, not both")
         if self.snr is not None and self.tune == "listening":
             raise OptionError("snr implies tune=waveform; leave tune out")
+        _check_positive("chunk_s", self.chunk_s, MAX_DURATION_S, "s")
+        if self.quality is not None:
+            if not (_is_number(self.quality) and 0 <= self.quality <= MAX_QUALITY):
+                raise OptionError(f"quality must be from 0 to {MAX_QUALITY}, not {self.quality!r}")
+            if not self.for_listening or self.architecture is not None:
+                raise OptionError(
+                    "quality is for listening with a model's own network; leave out snr,"
+                    " tune=waveform and architecture, or give a bitrate instead"
+                )
         if self.architecture is not None:
             Architecture.parse(self.model, self.architecture)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.plain_coder import Reader, new_context
 
-BUILT_IN = Path(__file__).parents[1] / "codec" / "local_kan" / "format" / "starting-weights.bin"
+BUILT_IN = Path(__file__).parents[1] / "codec" / "local_kan" / "format" / "weights-1.bin"
 LENGTHS = [
     n for n in range(1, 257) if all(n % p for p in range(11, n + 1) if math.gcd(p, 210) == 1)
 ]

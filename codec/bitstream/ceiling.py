@@ -10,6 +10,7 @@ from neaf.codec.audio.recording import Source
 from neaf.codec.bitstream.container import Fitted, file_bytes
 from neaf.spec.options import EncodeOptions, ModelName
 
+DEFAULT_QUALITY = 6
 # The default bitrate of a channel: 2 bits a sample, kept within these kbit/s.
 _DEFAULT_BITS_PER_SAMPLE = 2
 _DEFAULT_KBPS = 2, 48
@@ -22,12 +23,14 @@ def bitrate_of(source: Source, size: int) -> float:
     return size / 125 / source.duration_s
 
 
-def with_default_bitrate(source: Source, options: EncodeOptions) -> EncodeOptions:
-    if (options.bitrate, options.snr, options.architecture) != (None, None, None):
+def with_defaults(source: Source, options: EncodeOptions) -> EncodeOptions:
+    """With no target, listening gets a quality under a ceiling, and a waveform fills it."""
+    if {options.bitrate, options.snr, options.architecture, options.quality} != {None}:
         return options
     least, most = _DEFAULT_KBPS
     each = min(max(_DEFAULT_BITS_PER_SAMPLE * source.rate / 1000, least), most)
-    return replace(options, bitrate=each * source.channels)
+    quality = DEFAULT_QUALITY if options.for_listening else None
+    return replace(options, bitrate=each * source.channels, quality=quality)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The audio tensor of a bitstream: checksums, index, weights and chunks. See docs/container.md."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 from neaf.spec.attachments import pack_attachments, unpack_attachments
@@ -41,6 +41,10 @@ class Fitted:
     weights: bytes
     chunk_frames: int
     chunks: list[bytes]
+    # For the report: the squared error, if the model knows it without a decode, and whether any
+    # weights were trained.
+    error: float | None = field(default=None, compare=False)
+    is_trained: bool = field(default=True, compare=False)
 
 
 def file_bytes(model: ModelName, source: Source, chunk_count: int, content_bytes: int) -> int:

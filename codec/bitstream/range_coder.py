@@ -42,8 +42,8 @@ def finish(stream: Stream) -> bytes:
     return data[: registers[_POSITION]].tobytes().rstrip(b"\0")
 
 
-def bytes_read(stream: Stream) -> float:
-    """How far a reader has come, to a fraction of a byte."""
+def bytes_coded(stream: Stream) -> float:
+    """How far a stream has come, to a fraction of a byte."""
     return float(stream[0][_POSITION] - np.log2(stream[0][_RANGE]) / 8)
 
 

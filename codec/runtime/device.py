@@ -1,13 +1,17 @@
 """Which device a fit runs on."""
 
 import re
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 from neaf.spec.errors import DeviceError, OptionError
 
 Result = TypeVar("Result")
+
+_dtype_lock = threading.Lock()
+_callers_dtypes: list[Any] = []  # one for each fit under way
 
 
 def resolve_device(name: str) -> str:
@@ -53,3 +57,31 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def torch_defaults() -> Iterator[None]:
+    """Undo, for a while, what a caller that runs models of its own may have set."""
+    import torch
+
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        for kind in "cpu", "cuda":
+            if torch.is_autocast_enabled(kind):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":  # the override slows every call
+            stack.enter_context(torch.device("cpu"))
+        # The dtype is the whole process's, so the last fit to end restores it.
+        with _dtype_lock:
+            _callers_dtypes.append(
+                _callers_dtypes[0] if _callers_dtypes else torch.get_default_dtype()
+            )
+            torch.set_default_dtype(torch.float32)
+        try:
+            yield
+        finally:
+            with _dtype_lock:
+                dtype = _callers_dtypes.pop()
+                if not _callers_dtypes:
+                    torch.set_default_dtype(dtype)

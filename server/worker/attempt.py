@@ -157,12 +157,14 @@ class JobAttempt:
                 ),
             )
         self._state.warnings = list(encoded.report.warnings)
+        self._state.device = encoded.report.device
         result = Result(
             size=len(encoded),
             sha256=hashlib.sha256(encoded).hexdigest(),
             duration_s=recording.source.duration_s,
             bitrate=encoded.report.bitrate,
             snr=encoded.report.snr,
+            weights=encoded.report.weights,
         )
         blobs.put(request.bitstream(result), bytes(encoded))
         self._publish()  # if the job has gone meanwhile, this is the last chance to clean up

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, create_model
 
 from neaf.spec.options import DecodeOptions, EncodeOptions
-from neaf.spec.report import Report
+from neaf.spec.report import Report, Weights
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Gap = tuple[float, float]  # start and end, in seconds
@@ -50,7 +50,8 @@ class Result(BaseModel):
     sha256: str
     duration_s: float
     bitrate: float = Field(description="kbit/s of the whole file.")
-    snr: float | None = Field(description="dB, measured on a real decode; null for silence.")
+    snr: float | None = Field(description="dB, of what it decodes to; null for silence.")
+    weights: Weights = Field("fitted", description="Whether its networks were fitted to the clip.")
 
 
 class Job(BaseModel):
@@ -73,7 +74,8 @@ class Job(BaseModel):
 
     def report(self) -> Report:
         assert self.result and self.device, "only a job that succeeded has a report"
-        return Report(self.device, self.result.bitrate, self.result.snr, tuple(self.warnings))
+        result = self.result
+        return Report(self.device, result.bitrate, result.snr, tuple(self.warnings), result.weights)
 
 
 class JobPage(BaseModel):

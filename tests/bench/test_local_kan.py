@@ -8,7 +8,11 @@ import soundfile
 
 from neaf.bench import codec, tools, waveform
 from neaf.bench.clips import Clip
+from neaf.bench.comparison import break_even
+from neaf.bench.metrics import JUDGES
 from neaf.bench.peers import PEERS
+from neaf.spec.source import Source
+from tests.golden.make_local_kan import drums
 from tests.signals import music, snr_db
 
 
@@ -27,12 +31,43 @@ def test_a_peer_comes_back_in_step_with_its_source(peer):
 
 
 def test_the_codec_benchmark_gives_neaf_its_share_of_the_peers_bytes(speech, tmp_path, capsys):
-    codec.run([speech], bitrate="16", share="0.5", peers="opus", output=tmp_path)
-    opus, ours = map(json.loads, (tmp_path / "codec.jsonl").read_text().splitlines())
+    judges = ",".join(JUDGES)
+    codec.run([speech], bitrate="16", share="0.5", quality="2", judges=judges, output=tmp_path)
+    opus, ours, _ = map(json.loads, (tmp_path / "codec.jsonl").read_text().splitlines())
     assert 0.495 <= ours["kbps"] / opus["kbps"] <= 0.5
-    assert all(3 < each[score] <= 5 for each in (opus, ours) for score in ("zimtohrli", "visqol"))
-    assert f"{ours['zimtohrli']:.3f}" in capsys.readouterr().out
+    assert ours["scores"].keys() == JUDGES.keys() - {"image"}  # the clip is mono
+    assert f"{opus['scores']['nmr'] - ours['scores']['nmr']:+.3f}" in capsys.readouterr().out
     assert (tmp_path / "codec.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("leads", "share"),
+    [
+        ({0.25: -1, 1: 1}, 0.5),
+        ({0.1: 1, 0.25: -1, 1: 1}, 0.5),
+        ({0.5: 0, 1: 1}, 0),
+        ({0.5: 1, 1: -1}, np.inf),
+    ],
+)
+def test_the_break_even_is_the_least_share_from_which_the_lead_holds(leads, share):
+    assert break_even(leads) == pytest.approx(share)
+
+
+@pytest.mark.parametrize(
+    ("effort", "share", "judges"),
+    [
+        ("normal", 0.7, ["zimtohrli", "nmr", "tonality"]),
+        ("fast", 0.85, ["zimtohrli", "nmr", "tonality"]),
+        ("normal", 1, ["image"]),
+    ],
+)
+def test_the_encoder_stays_ahead_of_opus(effort, share, judges):
+    """Bursts of white noise are the hardest case, so these shares are above those of real clips."""
+    audio = drums(3, 48_000, 2).astype("f4")
+    clip = Clip("", audio, Source(48_000, 2, len(audio)))
+    opus = clip.scores(clip.by_peer("opus", 16), judges, "opus")
+    ours = clip.scores(clip.by_neaf(share, 16, effort=effort), judges)
+    assert {name for name in judges if JUDGES[name].sign * (ours[name] - opus[name]) < 0} == set()
 
 
 def test_the_waveform_benchmark_rises_with_the_bitrate(speech, capsys):
@@ -45,5 +80,5 @@ def test_the_parts_of_a_file_add_up_to_it(speech):
     data = Clip.read(speech).by_neaf(1, 16)
     sizes = tools.spending(data)
     assert 130 < sizes["container"] < 150
-    assert min(sizes[part] for part in ("blocks", "steps", "magnitudes", "signs", "gains")) > 0
+    assert min(sizes[part] for part in ("blocks", "steps", "coefficients", "noise", "gains")) > 0
     assert sum(size for part, size in sizes.items() if part[0] != "(") == pytest.approx(len(data))

@@ -1,6 +1,8 @@
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -49,13 +51,14 @@ def test_a_file_fills_its_ceiling_and_never_exceeds_it(rate, channels, seconds, 
 
 @pytest.mark.parametrize(("rate", "channels", "kbps"), [(48_000, 2, 96), (8_000, 1, 16)])
 def test_the_default_bitrate_follows_channels_and_rate(rate, channels, kbps):
-    report = encode(music(3, rate, channels), rate, effort="fast").report
+    report = encode(music(3, rate, channels), rate, effort="fast", tune="waveform").report
     assert 0.99 * kbps <= report.bitrate <= kbps
 
 
 def test_the_default_bitrate_can_be_met_at_the_lowest_rate():
     noise = np.random.default_rng(0).normal(0, 0.1, 300)
-    assert encode(noise, 100).report.snr > 10
+    assert encode(noise, 100, tune="waveform").report.snr > 10
+    assert encode(noise, 100).report.bitrate <= 2
 
 
 def test_tags_are_outside_the_ceiling_and_cost_no_quality():
@@ -143,6 +146,10 @@ def test_a_bad_array_is_refused_by_name(samples, error, message):
         ({"bitrat": 8}, OptionError, "unknown option 'bitrat'"),
         ({"bitrate": 0}, OptionError, "above 0"),
         ({"bitrate": 8, "snr": 20}, OptionError, "not both"),
+        ({"quality": 11}, OptionError, "from 0 to 10"),
+        ({"quality": 5, "snr": 20}, OptionError, "quality is for listening"),
+        ({"quality": 5, "tune": "waveform"}, OptionError, "quality is for listening"),
+        ({"chunk_s": 0}, OptionError, "above 0"),
         ({"model": "mp3"}, OptionError, "local-kan"),
         ({"device": "gpu"}, OptionError, "auto, cpu, cuda"),
         ({"device": "cuda:999"}, DeviceError, "not available"),
@@ -161,7 +168,7 @@ def test_a_bad_option_is_refused_by_name(options, error, message):
 
 def test_the_report_names_the_device_that_auto_chose():
     expected = "cuda:0" if torch.cuda.is_available() else "cpu"
-    assert encode(tone(0.1), 48_000).report.device == expected
+    assert encode(tone(2, 8000), 8000).report.device == expected
 
 
 class Cancelled(BaseException):
@@ -216,11 +223,37 @@ def test_the_core_needs_no_audio_or_web_library():
     assert output == "(999, 1)\n"
 
 
-@pytest.mark.parametrize("mode", ["no_grad", "inference_mode"])
-def test_a_caller_may_have_gradients_turned_off(mode):
-    import torch
+@contextmanager
+def doubles():
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
 
-    audio = music(0.5, 8_000)
-    with getattr(torch, mode)():
-        data = encode(audio, 8_000)
-    assert data == encode(audio, 8_000)
+
+def torch_settings():
+    modes = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch.get_num_threads()
+    return (
+        modes,
+        torch.get_default_dtype(),
+        torch.get_default_device(),
+        torch.get_rng_state().tolist(),
+    )
+
+
+@pytest.mark.parametrize("model", ["local-kan", "fourier-kan"])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        torch.no_grad,
+        torch.inference_mode,
+        doubles,
+        partial(torch.device, "meta"),
+        partial(torch.autocast, "cpu"),
+    ],
+)
+def test_a_callers_torch_settings_change_nothing_and_are_left_as_they_were(model, setting):
+    job = partial(encode, music(2, 2000), 2000, model=model, bitrate=4, device="cpu")
+    with setting():
+        before, data = torch_settings(), job()
+        assert torch_settings() == before
+    assert data == job()

@@ -1,6 +1,6 @@
 """The golden bitstreams of `local-kan`: `python -m tests.golden.make_local_kan`.
 
-It only adds what is missing.
+It only adds what is missing. Those of version 1 were made by release 0.1.0.
 """
 
 from dataclasses import replace
@@ -10,15 +10,16 @@ from unittest.mock import patch
 import numpy as np
 
 from neaf.codec import encode
-from neaf.codec.local_kan.encoder import network_fit, pipeline, quantise
-from neaf.codec.local_kan.encoder.presets import PRESETS
+from neaf.codec.local_kan.encoder import pipeline, quantise
+from neaf.codec.local_kan.encoder.presets import PRESETS, TUNINGS
 from neaf.codec.local_kan.format.decoder import open_weights
+from neaf.codec.local_kan.format.networks import built_in
+from neaf.codec.local_kan.format.parameters import Update
 from tests.forgery import parts
 from tests.golden.vectors import add_missing
 from tests.signals import music, tone
 
-FOLDER = Path(__file__).parent / "local-kan"
-EXPECTED = FOLDER / "expected.npz"
+FOLDERS = {1: Path(__file__).parent / "local-kan", 2: Path(__file__).parent / "local-kan-2"}
 
 
 def drums(seconds, rate, channels):
@@ -36,66 +37,76 @@ def buzz(rate):
 
 
 def gappy(rate):
-    """Two chunks that join inside a note, a silent one, and a short last one."""
-    audio = np.zeros(3 * 16_384 + 40, "f4")
-    audio[15_500:17_200] = music(1.7, rate)[:, 0]
-    audio[-20:] = 0.3
+    """Two short chunks that join inside a note, a silent one, and a very short last one."""
+    audio = np.zeros(3 * 1024 + 10, "f4")
+    audio[300:1300] = music(1, rate)[:, 0]
+    audio[-5:] = 0.3
     return audio
 
 
-# name: (audio, rate, options, changes to the preset)
-VECTORS = {
-    "stereo": (drums(0.2, 44_100, 2), 44_100, {"bitrate": 64}, {}),
-    "five-channels": (drums(0.15, 8000, 5), 8000, {"bitrate": 90, "effort": "fast"}, {}),
-    "high-rate": (drums(0.03, 192_000, 1) * 1e5, 192_000, {"bitrate": 200, "effort": "best"}, {}),
-    "joins": (gappy(1000), 1000, {"bitrate": 0.25}, {}),
-    "hints": (buzz(8000), 8000, {"snr": 40, "effort": "best"}, {}),
-    "large-points": (music(0.1, 8000, 2) * 1e-9, 8000, {"snr": 110}, {}),
-    **{f"trellis-{n}": (music(0.05, 8000), 8000, {"snr": 45}, {"trellis": n}) for n in range(7)},
+# name: (audio, rate, options)
+_RECIPES = {
+    "stereo": (drums(0.3, 44_100, 2), 44_100, {"bitrate": 40}),
+    "five-channels": (drums(0.15, 16_000, 5), 16_000, {"bitrate": 80}),
+    "high-rate": (drums(0.03, 192_000, 1) * 1e5, 192_000, {"bitrate": 200, "effort": "best"}),
+    "fast": (drums(0.15, 48_000, 1), 48_000, {"quality": 2, "effort": "fast"}),
+    "joins": (gappy(1000), 1000, {"quality": 3, "chunk_s": 1}),
+    "short-chunks": (drums(1.1, 8000, 2), 8000, {"bitrate": 12, "chunk_s": 0.5}),
+    "lowest-rate": (np.random.default_rng(0).normal(0, 0.1, 300), 100, {"quality": 0}),
+    "hints": (buzz(8000), 8000, {"snr": 40, "effort": "best", "chunk_s": 0.5}),
+    "large-values": (music(0.1, 8000, 2) * 1e-9, 8000, {"quality": 10}),
 }
+_FIRST = ["stereo", "five-channels", "high-rate", "joins", "hints", "large-points"]
+VECTORS = {1: [*_FIRST, *(f"trellis-{n}" for n in range(7))], 2: [*_RECIPES]}
 # Values that the format allows and the encoder does not choose.
 _UNUSUAL = {"step_quantum": 9, "step_bins": 16, "noise_bands": 2, "between_quantum": 71, "dense": 9}
 
 
+def vector(version, name):
+    return (FOLDERS[version] / f"{name}.safetensors").read_bytes()
+
+
 def chunks_of(data):
     header, fitted = parts(data)
-    field = open_weights(header, fitted.weights)
-    return [field.read(index, payload) for index, payload in enumerate(fitted.chunks) if payload]
+    decoder = open_weights(header, fitted.weights)
+    return [decoder.read(index, payload) for index, payload in enumerate(fitted.chunks) if payload]
 
 
 def symbols_of(data):
     """The integers that the chunks hold, in one row."""
     arrays = []
     for chunk in chunks_of(data):
-        quantised = np.split(chunk.quantised, chunk.partition.bounds[1:-1], axis=1)
-        arrays += [
-            chunk.partition.lengths,
-            chunk.partition.overlap,
-            chunk.angles,
-            chunk.side.steps,
-            *quantised,
-        ]
+        partition = chunk.partition
+        values = np.split(chunk.quantised, partition.bounds[1:-1], axis=1)
+        arrays += [partition.lengths, partition.overlap, chunk.angles, chunk.side.steps, *values]
         arrays += [chunk.noise, chunk.wavelets] if chunk.quantum else [chunk.noise]
     return np.concatenate([array.ravel() for array in arrays])
 
 
-def _with_changes(parameters, *_):
-    """Clips this short never repay a change of weights."""
-    changes = np.random.default_rng(0).laplace(0, 0.12, len(parameters.changes))
-    return replace(parameters, weight_step=9, changes=np.rint(changes).astype(np.int64))
-
-
 def make(name):
-    audio, rate, options, changes = VECTORS[name]
-    fit_network = _with_changes if name in ("stereo", "hints") else network_fit.fit_network
+    audio, rate, options = _RECIPES[name]
+    configure, random = pipeline.configure, np.random.default_rng(0)
+
+    def with_updates(*arguments):
+        """Clips this short never repay a change of weights."""
+        config = configure(*arguments)
+        networks = [config.parameters.magnitude_network, "envelope"][: 1 + config.tuning.listening]
+        changes = {key: random.laplace(0, 0.12, len(built_in()[key])) for key in networks}
+        updates = {key: Update(9, np.rint(each).astype("i8")) for key, each in changes.items()}
+        return replace(config, parameters=replace(config.parameters, updates=updates))
+
+    unusual = name == "five-channels"
+    tuning, preset = TUNINGS["listening"], PRESETS["listening"]["normal"]
     with (
-        patch.dict(PRESETS, normal=replace(PRESETS["normal"], **changes)),
-        patch.dict(quantise.FIELDS, _UNUSUAL if name == "five-channels" else {}),
-        patch.object(pipeline, "_STEEPNESS", changes.get("trellis", 2) * 8 // 6),
-        patch.object(pipeline, "fit_network", fit_network),
+        patch.dict(quantise.FIELDS, _UNUSUAL if unusual else {}),
+        patch.dict(TUNINGS, listening=replace(tuning, steepness=1) if unusual else tuning),
+        patch.dict(PRESETS["listening"], normal=replace(preset, hints=unusual)),
+        patch.object(
+            pipeline, "configure", with_updates if name in ("stereo", "hints") else configure
+        ),
     ):
         return encode(audio, rate, device="cpu", **options)
 
 
 if __name__ == "__main__":
-    add_missing(EXPECTED, VECTORS, make, symbols_of)
+    add_missing(FOLDERS[2] / "expected.npz", VECTORS[2], make, symbols_of)

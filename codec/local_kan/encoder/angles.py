@@ -3,8 +3,8 @@
 import numpy as np
 
 from neaf.codec.local_kan.format.grid import Floats, Ints
-from neaf.codec.local_kan.format.logarithms import rough_log2
 from neaf.codec.local_kan.format.stereo import ANGLES, COSINES, SINES
+from neaf.codec.runtime.elementary import rough_log2
 from neaf.codec.runtime.kernel import float_kernel
 
 _BARRED = 1e4  # bits

@@ -14,19 +14,16 @@ from neaf.codec.local_kan.format.grid import (
     Ints,
     Partition,
 )
-from neaf.codec.local_kan.format.logarithms import rough_log2
+from neaf.codec.runtime.elementary import rough_log2
 from neaf.codec.runtime.kernel import float_kernel, kernel
 
 Costs = NDArray[np.float64]
 Blocks = tuple[Ints, Ints, Ints, Ints]  # start, end, left overlap, right overlap
 
 BLOCK_BITS = 14.0  # what a block's side information costs before any scale factors
-SCALE_FACTOR_BITS = 22.0  # and what its scale factors add, for each channel
-SMEAR_BITS = 0.0061  # per band and unit, for a squared octave of loudness that a block evens out
-# For tune=waveform, each neighbour's share in a bin's power. The coder knows the envelope only, so
-# a coefficient that is small by chance saves it nothing.
-BIN_BLUR = 0.125
-_AXES = np.array([[1, 0], [0, 1], [0.5**0.5] * 2, [0.5**0.5, -(0.5**0.5)]], np.float32)
+SCALE_FACTOR_BITS = 14.0  # and what its scale factors add, for each channel
+SMEAR_BITS = 0.0025  # per band and unit, for a squared octave of loudness that a block evens out
+JOIN_UNITS = 64  # a join's overlap is chosen on blocks of this length
 _HALVINGS = (2, 4, 8, 16, 32, 64, 128)
 
 
@@ -42,7 +39,7 @@ class BlockCost:
         self._moments = (
             np.concatenate([masking.loudness, masking.loudness**2]) if listening else None
         )
-        self._bits = _spectrum_bits if listening else _blurred_bits
+        self._blur = tuning.bin_blur
         self._block_bits = BLOCK_BITS + listening * SCALE_FACTOR_BITS * len(signal)
 
     def __call__(self, blocks: Blocks) -> Costs:
@@ -54,7 +51,7 @@ class BlockCost:
             spectra = self.basis.blocks(
                 self.signal, length, start[which], left[which], right[which]
             )
-            costs[which] += self._bits(spectra, weight[which], bins[which[0]])
+            costs[which] += _spectrum_bits(spectra, weight[which], bins[which[0]], self._blur)
         if self._moments is not None:
             mean, square = np.split(under_windows(self._moments, self.grid, blocks), 2, axis=1)
             smear = np.sum(square - mean**2, axis=(1, 2))
@@ -63,58 +60,34 @@ class BlockCost:
 
 
 @float_kernel
-def _spectrum_bits(spectra: Floats, weight: Floats, bins: Ints) -> Costs:
+def _spectrum_bits(spectra: Floats, weight: Floats, bins: Ints, blur: float) -> Costs:
     """A pair goes as it is or as sum and difference, whichever is cheaper in a band."""
-    blocks, channels, _ = spectra.shape
-    costs, one = np.zeros(blocks), np.float32(1)
+    blocks, channels, length = spectra.shape
+    costs, power = np.zeros(blocks), np.empty((4, length + 2), np.float32)
+    blurred, one, half = np.empty((4, length), np.float32), np.float32(1), np.float32(0.5)
+    own, beside = np.float32(1 - 2 * blur), np.float32(blur)
     for block in range(blocks):
         for first in range(0, channels, 2):
             second = min(first + 1, channels - 1)
             a, b = spectra[block, first], spectra[block, second]
-            for band in range(len(bins) - 1):
-                low, high = np.uint64(bins[band]), np.uint64(bins[band + 1])
-                on_a, on_b = weight[block, first, band], weight[block, second, band]
-                on_both = (on_a + on_b) * np.float32(0.25)
-                apart = joint = np.float32(0)
-                if first == second:
-                    for n in range(low, high):
-                        apart += rough_log2(one + on_a * a[n] * a[n])
-                    joint = apart
-                else:
-                    for n in range(low, high):
-                        x, y = a[n], b[n]
-                        apart += rough_log2((one + on_a * x * x) * (one + on_b * y * y))
-                        x, y = x + y, x - y
-                        joint += rough_log2((one + on_both * x * x) * (one + on_both * y * y))
-                costs[block] += min(apart, joint) / 2
-    return costs
-
-
-@float_kernel
-def _blurred_bits(spectra: Floats, weight: Floats, bins: Ints) -> Costs:
-    """`_spectrum_bits` on a blurred spectrum, where all weights in a block are alike."""
-    blocks, channels, length = spectra.shape
-    costs, power = np.zeros(blocks), np.empty(length + 2, np.float32)
-    own, beside = np.float32(1 - 2 * BIN_BLUR), np.float32(BIN_BLUR)
-    ways = np.empty((2, len(bins) - 1), np.float32)  # as it is, and as sum and difference
-    for block in range(blocks):
-        for first in range(0, channels, 2):
-            second = min(first + 1, channels - 1)
-            a, b, lmbda = spectra[block, first], spectra[block, second], weight[block, 0, 0]
-            ways[:] = 0
-            for axis in range(1 if first == second else len(_AXES)):
+            for n in range(length):
+                power[0, n + 1], power[1, n + 1] = a[n] * a[n], b[n] * b[n]
+            for n in range(length):
+                power[2, n + 1] = half * (a[n] + b[n]) ** 2
+                power[3, n + 1] = half * (a[n] - b[n]) ** 2
+            for axis in range(4):
+                row, out = power[axis], blurred[axis]
+                row[0], row[length + 1] = row[1], row[length]
                 for n in range(length):
-                    power[n + 1] = lmbda * (_AXES[axis, 0] * a[n] + _AXES[axis, 1] * b[n]) ** 2
-                power[0], power[-1] = power[1], power[-2]
-                below, here, above = power[:-2], power[1:-1], power[2:]
-                for band in range(len(bins) - 1):
-                    total = np.float32(0)
-                    for n in range(np.uint64(bins[band]), np.uint64(bins[band + 1])):
-                        blurred = own * here[n] + beside * (below[n] + above[n])
-                        total += rough_log2(np.float32(1) + blurred)
-                    ways[axis >> 1, band] += total
-            for apart, joint in zip(ways[0], ways[1]):  # noqa: B905, as numba has no `strict`
-                costs[block] += (apart if first == second else min(apart, joint)) / 2
+                    out[n] = own * row[n + 1] + beside * (row[n] + row[n + 2])
+            left, right, mid, side = blurred[0], blurred[1], blurred[2], blurred[3]
+            for band in range(len(bins) - 1):
+                on_a, on_b = weight[block, first, band], weight[block, second, band]
+                on_both, apart, joint = half * (on_a + on_b), np.float32(0), np.float32(0)
+                for n in range(np.uint64(bins[band]), np.uint64(bins[band + 1])):
+                    apart += rough_log2((one + on_a * left[n]) * (one + on_b * right[n]))
+                    joint += rough_log2((one + on_both * mid[n]) * (one + on_both * side[n]))
+                costs[block] += apart / 4 if first == second else min(apart, joint) / 2
     return costs
 
 
@@ -146,7 +119,8 @@ def _best_halving(block_cost: BlockCost, span: int, joins: tuple[int, int]) -> P
     """Blocks of 2**k units, each costed as if its neighbours were as long as itself."""
     unit = block_cost.grid.unit
     sizes = [units * unit for units in _HALVINGS]
-    starts = [np.arange(0, span - size + 1, size) for size in sizes]
+    origin = span % (JOIN_UNITS * unit) if joins[1] else 0  # a long block must end at a join
+    starts = [np.arange(origin % size, span - size + 1, size) for size in sizes]
     start = np.concatenate(starts)
     end = start + np.repeat(sizes, [len(each) for each in starts])
     left = np.where(start == 0, joins[0], (end - start) // 2)

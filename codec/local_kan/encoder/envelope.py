@@ -1,16 +1,18 @@
 """The envelope of a sound, on the gain field's cells, and what an error in it costs."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from neaf.codec.local_kan.encoder import psychoacoustics
+from neaf.codec.local_kan.encoder.psychoacoustics import Listener
+from neaf.codec.local_kan.format.envelope_network import cell_power
 from neaf.codec.local_kan.format.gains import TILE_HOPS
 from neaf.codec.local_kan.format.grid import Floats, Grid
 from neaf.codec.runtime.kernel import float_kernel
 
 TIME_BLUR, BAND_BLUR = 0.11, 0.15  # the share of each neighbour in what is heard of a cell
-TAPER = 1.0
 CONTRAST = 0.37  # how far an envelope that swings hides errors in itself
 # A cell's gain leaks into the cells around it, where it is heard if they are much quieter.
 TIME_LEAK, BAND_LEAK = 0.0021, 0.0037
@@ -27,53 +29,39 @@ class Envelope:
     leak_weight: Floats  # the weight of a squared octave of gain, for what it leaks
 
 
-def fine_hz(grid: Grid) -> Floats:
-    return np.asarray(grid.fine_bins * (grid.rate / 2 / grid.hop), np.float32)
-
-
-def fine_power(signal: Floats, grid: Grid) -> Floats:
-    """Of a folded signal, which is even about its start and odd about its end."""
-    half, edges = grid.hop // 2, grid.fine_bins
-    padded = np.concatenate([signal[:, half - 1 :: -1], signal, -signal[:, : -half - 1 : -1]], 1)
-    power = psychoacoustics.short_power(padded, grid.hop, TAPER, edges[:-1], edges[1:])
-    return np.pad(power, ((0, 0), (0, -power.shape[1] % TILE_HOPS), (0, 0)))
-
-
-def envelope_of(signal: Floats, grid: Grid, reference: float) -> Envelope:
-    power = blur(fine_power(signal, grid))
-    floor, loudness, error_weight = weigh_cells(
-        power, fine_hz(grid), grid.hop / grid.rate, reference
-    )
-    error_weight[:, signal.shape[1] // grid.hop :] = 0
-    leaks = _leaks(power + floor, np.float32(TIME_LEAK), np.float32(BAND_LEAK))
-    return Envelope(floor, loudness, error_weight, error_weight * leaks)
-
-
-def weigh_cells(
-    power: Floats, edges_hz: Floats, hop_s: float, reference: float | Floats
-) -> tuple[Floats, Floats, Floats]:
-    """The floor, the loudness and the weight of an `Envelope`, on any grid."""
+def envelope_of(signal: Floats, grid: Grid, reference: float, listener: Listener) -> Envelope:
+    power = blur(np.ascontiguousarray(cell_power(signal, grid)[..., 1:]))
+    edges_hz = np.asarray(grid.fine_bins * (grid.rate / 2 / grid.hop), np.float32)
     hz = psychoacoustics.centres(edges_hz)
-    floor = psychoacoustics.quiet_power(hz) + np.float32(_MASKED) * power.mean(
-        axis=2, keepdims=True
-    )
+    floor = psychoacoustics.quiet_power(hz) + np.float32(_MASKED) * power.mean(2, keepdims=True)
     loudness = np.log2(power + floor)
-    extent = np.diff(edges_hz) / (40 + hz / 10) * np.float32(hop_s)  # in bands, times seconds
-    error_weight = (
-        psychoacoustics.envelope_weight(loudness, reference, hz) * extent * _plainness(loudness)
+    # In the ear's bands, times seconds.
+    extent = np.diff(edges_hz) / (40 + hz / 10) * np.float32(grid.hop / grid.rate)
+    weight = psychoacoustics.envelope_weight(loudness, reference, hz, listener)
+    weight *= extent * _plainness(loudness)
+    weight[:, signal.shape[1] // grid.hop :] = 0
+    leaks = _leaks(power + floor, np.float32(TIME_LEAK), np.float32(BAND_LEAK))
+    return Envelope(floor, loudness, weight, weight * leaks)
+
+
+@cache
+def blur_matrices(hops: int, bands: int) -> tuple[Floats, Floats]:
+    """`blur` within one tile, as a product from the left and one from the right."""
+    in_time, in_band = (
+        _blur(np.eye(size, dtype=np.float32)[None], np.float32(0), np.float32(share))[0]
+        for size, share in ((hops, TIME_BLUR), (bands, BAND_BLUR))
     )
-    return floor, loudness, np.asarray(error_weight, np.float32)
+    return in_time, in_band
 
 
 def _plainness(loudness: Floats) -> Floats:
-    channels, hops, bands = loudness.shape
-    tiles = np.pad(loudness, ((0, 0), (0, -hops % TILE_HOPS), (0, 0)), "edge")
-    tiles = tiles.reshape(channels, -1, TILE_HOPS, bands)
+    channels, _, bands = loudness.shape
+    tiles = loudness.reshape(channels, -1, TILE_HOPS, bands)
     mean, square = (
         _blur(each.mean(axis=2), np.float32(0.1), np.float32(1 / 3)) for each in (tiles, tiles**2)
     )
     plainness = (2 / (1 + np.maximum(square - mean**2, 0))) ** np.float32(CONTRAST)
-    return np.asarray(plainness.repeat(TILE_HOPS, axis=1)[:, :hops])
+    return np.asarray(plainness.repeat(TILE_HOPS, axis=1))
 
 
 def blur(power: Floats) -> Floats:

@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from neaf.codec.local_kan.format import context
+from neaf.codec.local_kan.format import context, scale_factors
 from neaf.codec.local_kan.format.chunk import Chunk
 from neaf.codec.local_kan.format.coefficients import UNARY
 from neaf.codec.local_kan.format.context import LAG, Quantised, SideInfo
+from neaf.codec.local_kan.format.entropy_model import INPUTS, Bytes
 from neaf.codec.local_kan.format.grid import Ints
-from neaf.codec.local_kan.format.network import INPUTS, Bytes
+from neaf.codec.local_kan.format.scale_factors import UNSENT, Cells
 from neaf.codec.local_kan.format.signs import SIGN_CONTEXTS, agree, sign_features, sign_rows
 from neaf.codec.runtime.kernel import kernel
 
 # A magnitude's row is the network's inputs and then these. A sign's has instead, for each sign
 # context, 0 if that sign was the opposite, 1 if it had none and 2 if it was the same.
+# A scale factor's has whether its correction was negative, and that correction's size.
 QUANTISER, COARSE = INPUTS, INPUTS + 1
 
 
@@ -22,6 +24,24 @@ def magnitude_examples(chunk: Chunk) -> Bytes:
 
 def sign_examples(chunk: Chunk) -> Bytes:
     return _sign_examples(chunk.side, chunk.quantised)
+
+
+def scale_factor_examples(chunk: Chunk) -> Bytes:
+    return np.concatenate([_scale_factor_examples(*field) for field in chunk.corrections])
+
+
+@kernel
+def _scale_factor_examples(cells: Cells, corrections: Ints) -> Bytes:
+    rows, count = np.empty((len(corrections), INPUTS + 2), np.uint8), 0
+    predictor = scale_factors.new_predictor(cells)
+    for cell, correction in enumerate(corrections):
+        expected, _ = scale_factors.predict(predictor, cells, cell)
+        if cells.kinds[cell] != UNSENT:
+            scale_factors.cell_features(predictor, cells, cell, expected, rows[count])
+            rows[count, INPUTS], rows[count, INPUTS + 1] = correction < 0, min(abs(correction), 255)
+            count += 1
+        scale_factors.update(predictor, cells, cell, expected, correction)
+    return rows[:count]
 
 
 @kernel

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from neaf.codec.local_kan.encoder import psychoacoustics
 from neaf.codec.local_kan.encoder.presets import Tuning
+from neaf.codec.local_kan.encoder.psychoacoustics import Listener
 from neaf.codec.local_kan.format.basis import Basis
 from neaf.codec.local_kan.format.grid import Floats, Ints
 from neaf.codec.runtime.kernel import float_kernel
@@ -15,7 +16,7 @@ Curve = NDArray[np.float64]  # what is expected to be spent at each of CONTROLS
 
 CONTROLS = np.arange(-100, 100, 0.5)
 TINY = 1e-200
-_FINEST_OCTAVES = 52  # below the strongest coefficient's energy, float32 has only rounding left
+_FINEST_OCTAVES = 60  # below the strongest coefficient's energy, float32 has only rounding left
 _ERROR_BITS = 0.7  # what the error in a coded coefficient is worth
 # A survey counts coefficients by their weighted energy, in half octaves.
 _BELOW_ONE = 160
@@ -44,17 +45,15 @@ def limits(survey: Floats, for_snr: bool) -> tuple[float, float]:
     return (-richest, -poorest) if for_snr else (poorest, richest)
 
 
-def survey(signal: Floats, basis: Basis, listening: bool) -> Floats:
+def survey(signal: Floats, basis: Basis, listener: Listener | None) -> Floats:
     """How many coefficients are at each of ENERGIES, in even blocks of mid and side."""
     grid, length = basis.grid, _BLOCK_UNITS * basis.grid.unit
     spectra = basis.to_short(np.pad(signal, ((0, 0), (0, -signal.shape[1] % length))), length)
-    bins, hz = grid.band_bins(np.array([length]))[0], psychoacoustics.centres(grid.edges_hz)
+    bins = grid.band_bins(np.array([length]))[0]
     power = _square_pairs(spectra, bins)
     weight = np.ones_like(power)
-    if listening:
-        weight = psychoacoustics.waveform_weight(
-            np.log2(power + psychoacoustics.quiet_power(hz)), hz
-        )
+    if listener:
+        weight, _ = psychoacoustics.waveform_weight(power, grid, length / grid.rate, listener)
     return _count(spectra, weight, bins)
 
 

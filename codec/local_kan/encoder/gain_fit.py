@@ -4,96 +4,109 @@ from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import convolve1d
 
-from neaf.codec.local_kan.encoder import envelope, psychoacoustics
+from neaf.codec.local_kan.encoder import envelope, noise_fill
 from neaf.codec.local_kan.encoder.analysis import Perceptual
 from neaf.codec.local_kan.encoder.envelope import blur
-from neaf.codec.local_kan.format import gains
+from neaf.codec.local_kan.encoder.presets import Preset
+from neaf.codec.local_kan.format import envelope_network, gains
 from neaf.codec.local_kan.format.chunk import Chunk
 from neaf.codec.local_kan.format.gains import QUANTUM_PARTS, TILE_HOPS
 from neaf.codec.local_kan.format.grid import Floats
-from neaf.codec.local_kan.format.logarithms import rough_log2
 from neaf.codec.local_kan.format.stereo import partners
+from neaf.codec.runtime.elementary import rough_log2
 from neaf.codec.runtime.kernel import float_kernel, inline
 
-FINE_WEIGHT = 1.5  # of the fine envelope, beside that of the noise's scale factors
-GUARD = 0.07  # the weight of a squared octave of gain to the waveform, as a share of its worth
-QUANTUM_COST = 4.9  # the bits that an error of one quantum is worth in a typical cell
+GUARD = 0.14  # the weight of a squared octave of gain to the waveform, as a share of its worth
+QUANTUM_COST = 3.2  # the bits that an error of one quantum is worth in a typical cell
 DAMPING = 0.42  # 0 makes up in full for what the blur takes from a fine wavelet; 1 not at all
 MOST_MISS = 2.8  # octaves of power that one sweep tries to correct
-MOST_STEP = 0.5  # octaves along the true slope; with more, the gains at a click swing to and fro
+_MODELLED_SWEEPS = 3
+_PREDICTION_BITS = 50  # a prediction that saves less is not worth the decoder's time
 
 
 class GainFit:
     """Newton's method on the gains, each step rounded to wavelets that are worth their bits."""
 
-    def __init__(
-        self, chunk: Chunk, heard: Perceptual, envelope_lambda: float, worth: Floats
-    ) -> None:
+    def __init__(self, chunk: Chunk, heard: Perceptual, lmbda: float, worth: Floats) -> None:
         """`worth` (blocks, channels, bands): the bits that dropping a typical value would cost."""
-        self.chunk, self.heard, self.lmbda = chunk, heard, np.float32(FINE_WEIGHT * envelope_lambda)
-        self._power = envelope.fine_power(chunk.signal(heard.carrier), chunk.grid)
-        self._error_weight = heard.envelope.error_weight * self.lmbda
-        self._worth = _on_cells(worth, chunk, self._power.shape[1])
-        typical = np.einsum("chb,chb", self._error_weight, self._error_weight) / (
-            self._error_weight.sum() + 1e-30
-        )
+        grid, target, self.chunk = chunk.grid, heard.envelope, chunk
+        self._signal = chunk.synthesise(chunk.coefficients(heard.carrier))
+        self._all_power = envelope_network.cell_power(self._signal, grid)
+        self._power, self._floor = np.ascontiguousarray(self._all_power[..., 1:]), target.floor
+        self._share = chunk.noise_share()
+        self._loudness = target.loudness + np.log2(1 - (1 - noise_fill.FILL_GAIN) * self._share)
+        self._weight = target.error_weight * np.float32(lmbda)
+        # Gains act after pairs are turned back, so each channel of a pair bears half of both.
+        worth = gains.on_cells(worth + worth[:, partners(chunk.channels)], chunk.partition, grid)
+        self._guard = worth * (GUARD / 2 * np.diff(grid.fine_bins)).astype(np.float32)
+        self._guard += target.leak_weight * np.float32(lmbda)
+        self.octaves = np.zeros_like(self._power)
+
+    def write(self, preset: Preset) -> Chunk:
+        chunk, predicted = self.chunk, np.zeros_like(self._power)
+        if preset.predicts_envelope:
+            inputs = envelope_network.features(self._all_power, self._share)
+            guess = envelope_network.predict(
+                inputs, self._share, chunk.parameters.weights("envelope")
+            )
+            if self._loss(guess) + _PREDICTION_BITS < self._loss(predicted):
+                predicted = guess
+        typical = np.einsum("chb,chb", self._weight, self._weight) / (self._weight.sum() + 1e-30)
         quantum = round(QUANTUM_PARTS * np.sqrt(QUANTUM_COST / (typical + 1e-9)))
-        self.quantum = min(max(quantum, 1), (1 << gains.QUANTUM_BITS) - 1)
-        self._wavelets = gains.no_wavelets(chunk.grid, chunk.channels, chunk.partition.bounds[-1])
+        quantum = min(max(quantum, 1), (1 << gains.QUANTUM_BITS) - 1)
+        wavelets = gains.no_wavelets(chunk.grid, chunk.channels, chunk.partition.bounds[-1])
+        self.octaves = predicted
+        for sweep in range(preset.gain_sweeps):
+            self._sweep(self._gained_power(sweep >= _MODELLED_SWEEPS), wavelets, quantum)
+            self.octaves = predicted + gains.octaves_of(wavelets, quantum)
+        chunk.code_gains(bool(predicted.any()), quantum * bool(wavelets.any()), wavelets)
+        return chunk
 
-    @property
-    def octaves(self) -> Floats:
-        if self._wavelets.any():
-            return gains.octaves_of(self._wavelets, self.quantum)
-        return np.zeros_like(self._power)
+    def signal(self) -> Floats:
+        """What the decoder will make of the chunk, as it is so far."""
+        signal = self._signal.copy()
+        return gains.apply(signal, self.octaves, self.chunk.basis) if self.octaves.any() else signal
 
-    def step(self, slope: Floats | None = None) -> None:
-        """Without the loss's true `slope`, a cell's power is taken to follow its gain alone."""
-        target, octaves = self.heard.envelope, self.octaves
-        power = self._power * np.exp2(2 * octaves)
-        heard = blur(power) + target.floor
-        lmbda, guard = self._error_weight / heard, self._worth + target.leak_weight * self.lmbda
-        curve = 4 * power * blur(lmbda) + guard
-        if slope is None:
-            miss = np.clip(target.loudness - np.log2(heard), -MOST_MISS, MOST_MISS)
-            pull = 2 * power * blur(lmbda * miss) - guard * octaves
-        else:
-            pull = -self._worth * octaves
-            pull[:, : slope.shape[1]] -= slope / 2
-            pull = np.clip(pull, -MOST_STEP * curve, MOST_STEP * curve)
-        self._round(pull, curve)
+    def examples(self) -> Floats:
+        """(tiles, hops, bands, columns): the envelope network's inputs, and its loss's terms."""
+        inputs = envelope_network.features(self._all_power, self._share)
+        scale, weight = np.sqrt(self._share), np.sqrt(self._weight)
+        terms = scale, self._power, self._floor, self._loudness, weight, self._guard
+        rows = np.stack([*inputs, *terms], axis=-1)
+        return rows.reshape(-1, TILE_HOPS, *rows.shape[2:])
 
-    def write(self) -> Chunk:
-        self.chunk.code_gains(self.quantum * bool(self._wavelets.any()), self._wavelets)
-        return self.chunk
+    def _loss(self, octaves: Floats) -> float:
+        miss = self._miss(blur(self._power * np.exp2(2 * octaves)) + self._floor)
+        return float(np.sum(self._weight * miss * miss + self._guard * octaves * octaves))
 
-    def _round(self, pull: Floats, curve: Floats) -> None:
-        size, (channels, _, bands) = np.float32(self.quantum / QUANTUM_PARTS), pull.shape
-        response = _response(TILE_HOPS, envelope.TIME_BLUR)[:, None] * _response(
-            bands, envelope.BAND_BLUR
-        )
-        response += DAMPING * (1 - response)
-        bases = gains.bases(channels, bands)
-        _descend(pull * size, curve * size**2, *bases, response, self._wavelets)
+    def _miss(self, heard: Floats) -> Floats:
+        return np.clip(self._loudness - np.log2(heard), -MOST_MISS, MOST_MISS)
 
+    def _gained_power(self, measured: bool) -> Floats:
+        """A cell's power nearly follows its own gain alone. Measuring it takes longer."""
+        if measured:
+            power = envelope_network.cell_power(self.signal(), self.chunk.grid)
+            return np.ascontiguousarray(power[..., 1:])
+        return self._power * np.exp2(2 * self.octaves)
 
-def _on_cells(worth: Floats, chunk: Chunk, hops: int) -> Floats:
-    """Gains act after pairs are turned back, so each channel of a pair bears half of both."""
-    grid, worth = chunk.grid, worth.transpose(1, 0, 2)
-    worth = (worth + worth[partners(len(worth))]) / 2
-    blocks = np.searchsorted(chunk.partition.bounds[1:-1], (np.arange(hops) + 0.5) * grid.hop)
-    bands = np.searchsorted(grid.edges_hz[1:-1], psychoacoustics.centres(envelope.fine_hz(grid)))
-    cells = worth.take(bands, axis=2) * (GUARD * np.diff(grid.fine_bins)).astype(np.float32)
-    return np.asarray(cells.take(blocks, axis=1))
+    def _sweep(self, power: Floats, wavelets: gains.Wavelets, quantum: int) -> None:
+        heard = blur(power) + self._floor
+        weight, size = self._weight / heard, np.float32(quantum / QUANTUM_PARTS)
+        curve = 4 * power * blur(weight) + self._guard
+        pull = 2 * power * blur(weight * self._miss(heard)) - self._guard * self.octaves
+        channels, _, bands = pull.shape
+        response = _response(bands)
+        response = response + DAMPING * (1 - response)
+        _descend(pull * size, curve * size**2, *gains.bases(channels, bands), response, wavelets)
 
 
 @cache
-def _response(size: int, share: float) -> Floats:
-    """How much of each wavelet's energy outlasts the blur."""
-    blurred = convolve1d(gains.haar(size), [share, 1 - 2 * share, share], mode="constant")
-    return np.asarray(np.square(blurred).sum(axis=1))
+def _response(bands: int) -> Floats:
+    """(rows, bands): how much of each wavelet's energy outlasts the blur."""
+    in_time, in_band = envelope.blur_matrices(TILE_HOPS, bands)
+    of_hops, of_bands = gains.haar(TILE_HOPS) @ in_time, gains.haar(bands) @ in_band
+    return np.outer(np.square(of_hops).sum(axis=1), np.square(of_bands).sum(axis=1))
 
 
 @inline

@@ -16,8 +16,25 @@ _APART = 0.04  # two trials that are closer say little about the slope
 _TOP_UP, _MOST_TOP_UP = 15, 0.12
 
 
+class Calibration(NamedTuple):
+    """The chunks that stand for a recording while its networks are fitted."""
+
+    indices: list[int]
+    lmbda: float
+    share: float  # of all spending
+    bias: float  # of the forecast
+
+
+class Section(NamedTuple):
+    payloads: list[bytes]
+    bias: float
+    spent: float
+    error: float
+
+
 class Coded(NamedTuple):
     payload: bytes
+    error: float
     spent: float
     usable: bool  # false for silence in the place of the loudest sound
 

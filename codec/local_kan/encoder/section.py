@@ -1,16 +1,19 @@
 """Coding some chunks at one lambda, in threads. Their analyses are kept for the next lambda."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from typing import TypeVar
+
+import numpy as np
 
 from neaf.codec.local_kan.encoder.analysis import Analyser, Analysis
 from neaf.codec.local_kan.encoder.presets import Config
-from neaf.codec.local_kan.encoder.quantise import encode_chunk, hints_for
-from neaf.codec.local_kan.encoder.refinement import Refinement
+from neaf.codec.local_kan.encoder.quantise import EncodedChunk, encode_chunk, with_hints
 from neaf.codec.local_kan.encoder.search import Trial
-from neaf.codec.local_kan.format.chunk import Chunk
 from neaf.codec.runtime.progress import ProgressMeter
+
+Kept = TypeVar("Kept")
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,6 @@ class SectionCoder:
     analyser: Analyser
     config: Config
     join_lambda: float
-    device: str
     meter: ProgressMeter
     analyses: dict[int, Analysis] = field(default_factory=dict)
     guides: list[Trial] = field(default_factory=list)
@@ -28,30 +30,33 @@ class SectionCoder:
     def analyse(self, indices: Sequence[int], lmbda: float, share: float) -> None:
         def analyse(index: int) -> Analysis:
             found = self.analyser.analyse(index, lmbda, self.join_lambda)
-            hints = hints_for(found, self.config, lmbda) if self.config.preset.hints else None
-            return replace(found, hints=hints)
+            return with_hints(found, self.config, lmbda) if self.config.preset.hints else found
 
         missing = [index for index in indices if index not in self.analyses]
         self.analyses.update(zip(missing, self.meter.map(analyse, missing, share), strict=True))
 
-    def refine(self, indices: Sequence[int], lmbda: float, share: float) -> None:
-        refined = self._refinement(share).refine(self._scaled(indices, 1), lmbda)
-        self.analyses.update(zip(indices, refined, strict=True))
-
     def code(
-        self, indices: Sequence[int], lmbda: float, rdoq_scale: float, share: float = 0
-    ) -> list[Chunk]:
-        code = partial(encode_chunk, config=self.config, lmbda=lmbda)
-        return self.meter.map(code, self._scaled(indices, rdoq_scale), share)
+        self,
+        indices: Sequence[int],
+        lmbda: float,
+        keep: Callable[[EncodedChunk], Kept],
+        rdoq_scale: float = 1,
+        share: float = 0,
+    ) -> list[Kept]:
+        """What `keep` takes of each chunk. The rest is freed at once."""
 
-    def polish(self, indices: Sequence[int], lmbda: float, rdoq_scale: float) -> list[Chunk]:
-        """`code`, with descent on the gain field."""
-        return self._refinement(0).write(self._scaled(indices, rdoq_scale), lmbda)
+        def code(index: int) -> Kept:
+            analysis = replace(self.analyses[index], rdoq_scale=rdoq_scale)
+            return keep(encode_chunk(analysis, self.config, lmbda))
 
-    def _scaled(self, indices: Sequence[int], rdoq_scale: float) -> list[Analysis]:
-        return [replace(self.analyses[index], rdoq_scale=rdoq_scale) for index in indices]
+        return self.meter.map(code, indices, share)
 
-    def _refinement(self, share: float) -> Refinement:
-        # A CPU maps once over the chunks, and a GPU twice in each round.
-        maps = 1 if self.device == "cpu" else 2 * self.config.preset.rounds
-        return Refinement(self.config, self.device, partial(self.meter.map, share=share / maps))
+    def error(self, encoded: EncodedChunk) -> float:
+        """The squared error that a chunk leaves in the recording, at the scale that it is coded
+        at. Folding keeps energy, unless it mixes in frames past the end: then this is NaN."""
+        analysis, frames = encoded.analysis, self.analyser.recording.source.frames
+        start = self.config.grid.start(analysis.index)
+        if analysis.partition.overlap[0] > frames - start:
+            return math.nan
+        error = (encoded.signal() - analysis.signal)[:, max(-start, 0) : frames - start]
+        return float(np.square(error, out=error).sum(dtype=np.float64))

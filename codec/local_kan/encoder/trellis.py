@@ -1,18 +1,30 @@
 """Choosing the coefficients: the path through the trellis with the least bits plus distortion."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from neaf.codec.bitstream.range_coder import TOTAL
-from neaf.codec.local_kan.format import context, network
+from neaf.codec.local_kan.format import context, entropy_model
 from neaf.codec.local_kan.format.coefficients import MAX_INDEX, UNARY, decision_slot, value_of
 from neaf.codec.local_kan.format.context import LAG, Quantised, SideInfo
+from neaf.codec.local_kan.format.entropy_model import INPUTS, ZERO_SHARES, Bytes, Tables
 from neaf.codec.local_kan.format.grid import AMPLITUDES, Floats, Ints
-from neaf.codec.local_kan.format.network import INPUTS, ZERO_SHARES, Bytes, Tables
 from neaf.codec.runtime.kernel import inline, kernel
 
 _DEAD_ZONE = np.float32(1.1)  # in steps: smaller coefficients are guessed to end up as zeros
 _ESCAPE_BITS = np.float32(6)
-_DECISION_BITS = -np.log2(np.stack([ZERO_SHARES, TOTAL - ZERO_SHARES], 1) / TOTAL).astype("f4")
+DECISION_BITS = -np.log2(np.stack([ZERO_SHARES, TOTAL - ZERO_SHARES], 1) / TOTAL).astype("f4")
+
+
+class Targets(NamedTuple):
+    values: Floats  # (channels, span)
+    dropped: Floats  # the squared error if a value is quantised to zero
+    weight: Floats  # (blocks, channels, bands): the bits that a squared error is worth
+
+    @staticmethod
+    def plain(coefficients: Floats, weight: Floats) -> "Targets":
+        return Targets(coefficients, np.square(coefficients), weight)
 
 
 @inline
@@ -20,14 +32,14 @@ def _index_bits(logits: int, shift: int, index: int) -> tuple[np.float32, np.flo
     """The bits of `index` and of the next one up, signs included, less what all indices cost."""
     coarse, passed = min(index >> shift, UNARY), np.float32(0)
     for decision in range(coarse):
-        passed += _DECISION_BITS[decision_slot(logits, decision), 1]
+        passed += DECISION_BITS[decision_slot(logits, decision), 1]
     if coarse == UNARY:
         return passed + _ESCAPE_BITS, passed + _ESCAPE_BITS
     slot = decision_slot(logits, coarse)
-    own = above = passed + _DECISION_BITS[slot, 0]
+    own = above = passed + DECISION_BITS[slot, 0]
     if (index + 1) >> shift > coarse:
-        above = passed + _DECISION_BITS[slot, 1]
-        above += _DECISION_BITS[decision_slot(logits, coarse + 1), 0]
+        above = passed + DECISION_BITS[slot, 1]
+        above += DECISION_BITS[decision_slot(logits, coarse + 1), 0]
     return own + np.float32(index > 0), above + np.float32(1)
 
 
@@ -37,6 +49,7 @@ def _offer(
     shift: int,
     quantiser: int,
     size: np.float32,
+    dropped: np.float32,
     lmbda: np.float32,
     costs: Floats,
     indices: Quantised,
@@ -45,13 +58,13 @@ def _offer(
     below = min(int((size + np.float32(quantiser)) * np.float32(0.5)), MAX_INDEX - 1)
     own_bits, above_bits = _index_bits(logits, shift, below)
     miss = size - np.float32(value_of(below, quantiser))
-    own = lmbda * miss * miss + own_bits
+    own = (lmbda * miss * miss if below else dropped) + own_bits
     miss = size - np.float32(value_of(below + 1, quantiser))
     above = lmbda * miss * miss + above_bits
     alike, unlike = 2 * quantiser + (below & 1), 2 * quantiser + 1 - (below & 1)
     costs[alike], indices[alike], costs[unlike], indices[unlike] = own, below, above, below + 1
     if below == 1:
-        silent = lmbda * size * size + _DECISION_BITS[decision_slot(logits, 0), 0]
+        silent = dropped + DECISION_BITS[decision_slot(logits, 0), 0]
         if silent < above:
             costs[unlike], indices[unlike] = silent, 0
 
@@ -71,14 +84,12 @@ def _extend(sources: Ints, costs: Floats, totals: Floats, fresh: Floats, paritie
 
 @kernel
 def choose_coefficients(
-    side: SideInfo, tables: Tables, transitions: Ints, target: Floats, weight: Floats
+    side: SideInfo, tables: Tables, transitions: Ints, targets: Targets
 ) -> Quantised:
-    """Quantise `target` (channels, span); `weight` is the bits that a squared error is worth.
-
-    Earlier blocks give exact contexts. Lower bins of the same block are not chosen yet, so plain
+    """Earlier blocks give exact contexts. Lower bins of the same block are not chosen yet, so plain
     rounding stands in for them.
     """
-    first, second = tables
+    (first, second), (target, zero_error, weight) = tables, targets
     quantised, longest = (
         np.zeros(target.shape, np.int32),
         (side.bounds[1:] - side.bounds[:-1]).max(),
@@ -103,16 +114,20 @@ def choose_coefficients(
                 totals[0, state] = 1e6 if state else 0
             for band in range(bandwidth):
                 context.band_features(side, block, channel, band, features)
-                from_band = network.band_part(first, features)
+                from_band = entropy_model.band_part(first, features)
                 step = AMPLITUDES[side.steps[block, channel, band]]
                 per_step, lmbda = np.float32(1) / step, weight[block, channel, band] * step * step
                 for n in range(bins[band], bins[band + 1]):
                     shift = context.bin_features(running, neighbours, n, lag, features)
-                    hidden, here = network.hidden_layer(first, from_band, features), np.uint64(n)
+                    hidden, here = (
+                        entropy_model.hidden_layer(first, from_band, features),
+                        np.uint64(n),
+                    )
                     size = min(abs(wanted[here]) * per_step, np.float32(2 * MAX_INDEX))
+                    dropped = weight[block, channel, band] * zero_error[channel, start + n]
                     for quantiser in range(2):
-                        logits = network.output_layer(second, hidden, quantiser)
-                        _offer(logits, shift, quantiser, size, lmbda, costs, indices[here])
+                        logits = entropy_model.output_layer(second, hidden, quantiser)
+                        _offer(logits, shift, quantiser, size, dropped, lmbda, costs, indices[here])
                     _extend(sources, costs, totals[n & 1], totals[~n & 1], parities[here])
                     likely = int(size + np.float32(0.5)) if size > _DEAD_ZONE else 0
                     running = context.advance(running, neighbours, n, lag, likely)

@@ -1,18 +1,26 @@
 """A chunk's syntax, once for writing and reading, and the sound that it stands for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from neaf.codec.bitstream import range_coder as rc
-from neaf.codec.local_kan.format import gains, layout, noise, scale_factors
+from neaf.codec.local_kan.format import envelope_network, gains, layout, noise, scale_factors
 from neaf.codec.local_kan.format.basis import Basis
 from neaf.codec.local_kan.format.coefficients import code_coefficients
 from neaf.codec.local_kan.format.context import Quantised, SideInfo
-from neaf.codec.local_kan.format.grid import MAX_SCALE_FACTOR, Floats, Grid, Ints, Partition
-from neaf.codec.local_kan.format.parameters import Parameters, code_fields
+from neaf.codec.local_kan.format.grid import (
+    AMPLITUDES,
+    MAX_SCALE_FACTOR,
+    Floats,
+    Grid,
+    Ints,
+    Partition,
+    log_eighths,
+)
+from neaf.codec.local_kan.format.parameters import Parameters, built_in_tables, code_fields
 from neaf.codec.local_kan.format.scale_factors import Cells
-from neaf.codec.local_kan.format.stereo import rotate
+from neaf.codec.local_kan.format.stereo import partners, rotate
 from neaf.spec.errors import BitstreamError
 
 # Given the cells, a writer returns each one's correction.
@@ -44,6 +52,8 @@ class Chunk:
     quantised: Quantised  # (channels, span)
     noise: Ints  # (blocks, channels, bands) in scale factors; 0 for none
     wavelets: gains.Wavelets
+    corrections: Sequence[tuple[Cells, Ints]] = ()  # of the steps, and of the noise
+    predicted = False  # whether the envelope network adds to the gains
     quantum = 0  # of the wavelets; 0 while there are none
 
     def __init__(
@@ -65,7 +75,11 @@ class Chunk:
                 2 * partition.overlap // unit,
             )
         count = layout.code_partition(
-            self.stream, rc.new_contexts(layout.CONTEXTS), bounds, overlap
+            self.stream,
+            rc.new_contexts(layout.CONTEXTS),
+            bounds,
+            overlap,
+            2 * self.grid.overlap_units,
         )
         if count < 0:
             raise BitstreamError("the bitstream is damaged: a chunk's blocks are impossible")
@@ -91,9 +105,11 @@ class Chunk:
             places = scale_factors.cut_cells(
                 self.bins, bandwidths, fields["step_bins"], fields["step_bands"]
             )
-            kinds = np.full(len(places), scale_factors.STEP)
-            quanta = np.full(len(places), fields["step_quantum"])
-            cells = Cells(places, kinds, np.zeros_like(kinds), quanta, steps.shape)
+            block, channel, low, _ = places.T
+            kinds, none = np.full(len(places), scale_factors.STEP), np.zeros(len(places), np.int64)
+            lengths = log_eighths(self.partition.lengths // self.grid.unit)
+            quanta, heights = none + fields["step_quantum"], low - bandwidths[block, channel]
+            cells = Cells(places, kinds, none, quanta, lengths, none, heights, steps.shape)
             steps = self._code_scale_factors(cells, correct)
         else:
             steps += fields["step"]
@@ -103,22 +119,26 @@ class Chunk:
     def code_coefficients(self, quantised: Quantised | None = None) -> None:
         shape = self.channels, self.partition.bounds[-1]
         self.quantised = np.zeros(shape, np.int32) if quantised is None else quantised
-        tables, transitions = self.parameters.tables, self.parameters.transitions
-        escapes = rc.new_contexts(1)[0]
+        tables = self.parameters.magnitude_tables, built_in_tables("signs")
+        transitions, escapes = self.parameters.transitions, rc.new_contexts(1)[0]
         code_coefficients(self.stream, self.side, tables, transitions, escapes, self.quantised)
 
+    def noise_cells(self, bandwidths: Ints) -> Cells:
+        least = self.fields["noise_bins"], self.fields["noise_bands"]
+        places = scale_factors.cut_cells(self.bins, bandwidths, *least)
+        return noise.describe_cells(self.side, self.quantised, places, self.fields)
+
     def code_noise(self, bandwidths: Ints | None = None, correct: Correct | None = None) -> None:
-        self.noise, fields = self._zeros(self.channels, self.grid.bands), self.fields
+        self.noise = self._zeros(self.channels, self.grid.bands)
         if self.parameters.perceptual:
-            bandwidths = self._code_bandwidths(bandwidths)
-            places = scale_factors.cut_cells(
-                self.bins, bandwidths, fields["noise_bins"], fields["noise_bands"]
-            )
-            quanta = fields["noise_quantum"], fields["between_quantum"]
-            cells = noise.describe_cells(self.side, self.quantised, places, quanta, fields["dense"])
+            cells = self.noise_cells(self._code_bandwidths(bandwidths))
             self.noise = self._code_scale_factors(cells, correct)
 
-    def code_gains(self, quantum: int = 0, wavelets: gains.Wavelets | None = None) -> None:
+    def code_gains(
+        self, predicted: bool = False, quantum: int = 0, wavelets: gains.Wavelets | None = None
+    ) -> None:
+        if self.parameters.has_new_tools:
+            self.predicted = bool(rc.code_bits(self.stream, 1, int(predicted)))
         if self.parameters.perceptual:
             self.quantum = rc.code_bits(self.stream, gains.QUANTUM_BITS, quantum)
         if self.quantum:
@@ -141,14 +161,35 @@ class Chunk:
             self.side, self.quantised, self.fields["offset"], self.noise, carrier
         )
 
-    def signal(self, carrier: Floats) -> Floats:
-        """The sound of the parts coded so far, with the joins still folded."""
-        coefficients = self.coefficients(carrier)
+    def coded_energy(self) -> Floats:
+        return noise.coded_energy(self.side, self.quantised, self.fields["offset"])
+
+    def noise_share(self) -> Floats:
+        """How much of each gain cell's energy is noise, over both channels of a pair."""
+        coded, zeros = self.coded_energy()
+        filled = zeros * AMPLITUDES[self.noise] ** 2 * (self.noise > 0)
+        filled, whole = (
+            each + each[:, partners(self.channels)] for each in (filled, filled + coded)
+        )
+        return gains.on_cells(filled / (whole + np.float32(1e-30)), self.partition, self.grid)
+
+    def synthesise(self, coefficients: Floats) -> Floats:
+        """In place: the sound before its gains, with the joins still folded."""
         rotate(coefficients, self.partition.bounds, self.bins, self.angles, -1)
-        signal = self.basis.synthesise(coefficients, self.partition)
+        return self.basis.synthesise(coefficients, self.partition)
+
+    def signal(self, carrier: Floats) -> Floats:
+        """The chunk's sound, with the joins still folded."""
+        signal, parts = self.synthesise(self.coefficients(carrier)), []
+        if self.predicted:
+            share, weights = self.noise_share(), self.parameters.weights("envelope")
+            inputs = envelope_network.features(
+                envelope_network.cell_power(signal, self.grid), share
+            )
+            parts.append(envelope_network.predict(inputs, share, weights))
         if self.quantum:
-            return gains.apply(signal, gains.octaves_of(self.wavelets, self.quantum), self.basis)
-        return signal
+            parts.append(gains.octaves_of(self.wavelets, self.quantum))
+        return gains.apply(signal, sum(parts[1:], parts[0]), self.basis) if parts else signal
 
     def _zeros(self, *shape: int) -> Ints:
         return np.zeros((len(self.bins), *shape), np.int64)
@@ -163,7 +204,11 @@ class Chunk:
     def _code_scale_factors(self, cells: Cells, correct: Correct | None) -> Ints:
         corrections = correct(cells) if correct else np.zeros(len(cells.kinds), np.int64)
         contexts = rc.new_contexts(len(scale_factors.TAPS) * scale_factors.CONTEXTS)
-        return scale_factors.code_corrections(self.stream, contexts, cells, corrections)
+        tables, by_network = built_in_tables("scale factors"), self.parameters.has_new_tools
+        self.corrections = [*self.corrections, (cells, corrections)]
+        return scale_factors.code_corrections(
+            self.stream, contexts, tables, by_network, cells, corrections
+        )
 
 
 Observer = Callable[[str, Chunk], None]  # is told the name of each part that has been read

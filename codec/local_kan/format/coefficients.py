@@ -7,10 +7,10 @@ which value, and its parity gives the trellis's next state.
 import numpy as np
 
 from neaf.codec.bitstream.range_coder import Contexts, Stream, code_bits, code_flag, code_integer
-from neaf.codec.local_kan.format import context, network
+from neaf.codec.local_kan.format import context, entropy_model
 from neaf.codec.local_kan.format.context import LAG, Quantised, SideInfo
+from neaf.codec.local_kan.format.entropy_model import INPUTS, ZERO_SHARES, Tables
 from neaf.codec.local_kan.format.grid import Ints
-from neaf.codec.local_kan.format.network import INPUTS, ZERO_SHARES, Tables
 from neaf.codec.local_kan.format.signs import SIGN_CONTEXTS, agree, sign_features, sign_rows
 from neaf.codec.runtime.kernel import inline, kernel
 
@@ -43,10 +43,10 @@ def value_of(index: int, quantiser: int) -> int:
 @inline
 def decision_slot(logits: int, decision: int) -> np.uint64:
     """The slot for "is the magnitude above `decision`?". From 2 on, two outputs are blended."""
-    logit = network.output(logits, min(decision, 2))
+    logit = entropy_model.output(logits, min(decision, 2))
     if decision > 2:
-        logit += (network.output(logits, 3) - logit) * min(decision - 2, 8) >> 3
-    return network.slot(logit)
+        logit += (entropy_model.output(logits, 3) - logit) * min(decision - 2, 8) >> 3
+    return entropy_model.slot(logit)
 
 
 @inline
@@ -76,18 +76,21 @@ def _code_signs(
     agreement = 0, 0, 0
     for band in range(side.bandwidths[block, channel]):
         context.band_features(side, block, channel, band, features)
-        from_band = network.band_part(first, features)
+        from_band = entropy_model.band_part(first, features)
         for n in range(side.bins[block, band], side.bins[block, band + 1]):
             value = int(own[np.uint64(n)])
             if not value:
                 continue
             sign_features(rows, n, agreement, features, signs)
-            hidden, logit = network.hidden_layer(first, from_band, features), 0
+            hidden, logit = entropy_model.hidden_layer(first, from_band, features), 0
             for half in range(2):
-                word = network.output_layer(second, hidden, half)
+                word = entropy_model.output_layer(second, hidden, half)
                 for lane in range(4):
-                    logit += int(signs[4 * half + lane]) * network.output(word, lane)
-            sign = 2 * code_flag(stream, int(ZERO_SHARES[network.slot(logit)]), int(value > 0)) - 1
+                    logit += int(signs[4 * half + lane]) * entropy_model.output(word, lane)
+            sign = (
+                2 * code_flag(stream, int(ZERO_SHARES[entropy_model.slot(logit)]), int(value > 0))
+                - 1
+            )
             own[np.uint64(n)] = sign * abs(value)
             agreement = agree(agreement, signs, sign)
 
@@ -112,11 +115,11 @@ def code_coefficients(
             state, lag = 0, int(side.hints[block, channel, LAG])
             for band in range(side.bandwidths[block, channel]):
                 context.band_features(side, block, channel, band, features)
-                from_band = network.band_part(first, features)
+                from_band = entropy_model.band_part(first, features)
                 for n in range(side.bins[block, band], side.bins[block, band + 1]):
                     shift = context.bin_features(running, neighbours, n, lag, features)
-                    hidden = network.hidden_layer(first, from_band, features)
-                    logits = network.output_layer(second, hidden, state & 1)
+                    hidden = entropy_model.hidden_layer(first, from_band, features)
+                    logits = entropy_model.output_layer(second, hidden, state & 1)
                     known = int(own[np.uint64(n)])
                     index = _code_index(stream, logits, shift, escapes, (abs(known) + 1) >> 1)
                     value = value_of(index, state & 1)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from neaf.codec.local_kan.format.entropy_model import BIN_INPUTS, MIDDLE, Bytes, to_input
 from neaf.codec.local_kan.format.grid import Ints
-from neaf.codec.local_kan.format.logarithms import eighths
-from neaf.codec.local_kan.format.network import BIN_INPUTS, MIDDLE, Bytes, to_input
+from neaf.codec.runtime.elementary import eighths
 from neaf.codec.runtime.kernel import inline, kernel
 
 Quantised = NDArray[np.int32]  # signed multiples of the step

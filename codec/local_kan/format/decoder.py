@@ -5,9 +5,16 @@ from numpy.typing import NDArray
 
 from neaf.codec.audio.recording import Samples, Source
 from neaf.codec.bitstream.container import Header
-from neaf.codec.local_kan.format import network
 from neaf.codec.local_kan.format.chunk import Chunk, Observer, read_chunk
-from neaf.codec.local_kan.format.grid import Floats, Grid
+from neaf.codec.local_kan.format.grid import (
+    HOP_UNITS,
+    LEAST_CHUNK_UNITS,
+    MOST_CHUNK_UNITS,
+    Floats,
+    Grid,
+)
+from neaf.codec.local_kan.format.networks import describe_layers
+from neaf.codec.local_kan.format.noise import carrier
 from neaf.codec.local_kan.format.parameters import Parameters
 from neaf.codec.model import Cost, LayerInfo
 from neaf.spec.errors import BitstreamError
@@ -18,16 +25,12 @@ _VALUE_BYTES, _VALUE_S = 16, 5e-7
 
 
 class LocalKanDecoder:
-    def __init__(self, source: Source, parameters: Parameters) -> None:
-        self._source, self._settings, self._grid = source, parameters, Grid(source.rate)
+    def __init__(self, source: Source, parameters: Parameters, grid: Grid) -> None:
+        self._source, self._parameters, self._grid = source, parameters, grid
 
     @property
     def layers(self) -> list[LayerInfo]:
-        return [
-            LayerInfo("windowed-fourier", (self._source.frames, self._source.channels)),
-            LayerInfo("fourier-kan", (network.INPUTS, network.HIDDEN, network.HARMONICS[0])),
-            LayerInfo("fourier-kan", (network.HIDDEN, network.OUTPUTS, network.HARMONICS[1])),
-        ]
+        return describe_layers(self._source, self._parameters.version)
 
     @property
     def overlap_frames(self) -> int:
@@ -42,7 +45,7 @@ class LocalKanDecoder:
     def read(self, index: int, payload: bytes, after: Observer | None = None) -> Chunk:
         """The chunk's symbols, which are the same on every machine."""
         span = self._grid.span(self._source.frames, index)
-        return read_chunk(payload, self._settings, self._grid, self._source.channels, span, after)
+        return read_chunk(payload, self._parameters, self._grid, self._source.channels, span, after)
 
     def render(self, index: int, payload: bytes) -> Samples:
         own = min(self._grid.chunk_frames, self._source.frames - index * self._grid.chunk_frames)
@@ -51,40 +54,46 @@ class LocalKanDecoder:
             return np.zeros((frames, self._source.channels), np.float32)
         chunk = self.read(index, payload)
         extended = chunk.basis.unfold_joins(chunk.signal(chunk.carrier(index)), chunk.partition)
-        return self._to_scale(np.stack(list(extended[:, :frames]), axis=1))
+        lead = index * self._grid.chunk_frames - self._grid.start(index)
+        return self._to_scale(np.stack(list(extended[:, lead : lead + frames]), axis=1))
 
     def evaluate(self, index: int, payload: bytes, positions: NDArray[np.float64]) -> Samples:
         if not payload:
             return np.zeros((len(positions), self._source.channels), np.float32)
-        chunk, times = self.read(index, payload), positions - index * self._grid.chunk_frames
+        chunk, times = self.read(index, payload), positions - self._grid.start(index)
         coefficients = chunk.basis.analyse(chunk.signal(chunk.carrier(index)), chunk.partition)
         return self._to_scale(chunk.basis.evaluate(coefficients, chunk.partition, times))
 
     def _to_scale(self, values: Floats) -> Samples:
-        exponent = self._settings.exponent
+        exponent = self._parameters.exponent
         if exponent > 64:  # half the largest float, because two chunks add up at a join
             most = np.ldexp(np.finfo(np.float32).max, -exponent - 1)
             np.clip(values, -most, most, out=values)
-        return scale(values, exponent)
+        return scale(values, self._parameters.octaves)
 
 
-def scale(values: Floats, exponent: int) -> Floats:
-    """Multiply in place by 2**exponent, which a single float32 may not hold."""
-    for part in exponent // 2, exponent - exponent // 2:
+def scale(values: Floats, octaves: float) -> Floats:
+    """Multiply in place by 2**octaves, which a single float32 may not hold."""
+    for part in octaves // 2, octaves - octaves // 2:
         values *= np.float32(2.0**part)
     return values
 
 
 def open_weights(header: Header, weights: bytes) -> LocalKanDecoder:
-    if header.chunk_frames != Grid(header.source.rate).chunk_frames:
+    rate, parameters = header.source.rate, Parameters.from_bytes(weights, header.version)
+    units, rest = divmod(header.chunk_frames, Grid(rate).unit)
+    least = LEAST_CHUNK_UNITS if header.version > 1 else MOST_CHUNK_UNITS
+    if rest or units % HOP_UNITS or not least <= units <= MOST_CHUNK_UNITS:
         raise BitstreamError("the bitstream is damaged: local-kan has no chunks of that length")
-    return LocalKanDecoder(header.source, Parameters.from_bytes(weights))
+    return LocalKanDecoder(header.source, parameters, parameters.grid(rate, units))
 
 
 def warm_up() -> None:
     """Compile the decoder's kernels, or load them from the cache."""
-    field = LocalKanDecoder(Source(48_000, 2, 1024), Parameters(0, 1, 0, 0))
+    parameters, grid = Parameters(0, 1, 0, 0), Grid(48_000)
     # The zeros make valid blocks, and the rest is noise.
-    payload = bytes(10) + bytes(range(1, 256))
-    field.render(0, payload)
-    field.evaluate(0, payload, np.zeros(1))
+    chunk = read_chunk(bytes(10) + bytes(range(1, 256)), parameters, grid, 2, 1024)
+    chunk.predicted = True
+    chunk.basis.unfold_joins(
+        chunk.signal(carrier(chunk.basis, chunk.partition, 2, 0)), chunk.partition
+    )

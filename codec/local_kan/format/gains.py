@@ -17,8 +17,8 @@ from neaf.codec.bitstream.range_coder import (
     code_integer,
 )
 from neaf.codec.local_kan.format.basis import Basis
-from neaf.codec.local_kan.format.grid import Floats, Grid, Ints
-from neaf.codec.local_kan.format.logarithms import eighths
+from neaf.codec.local_kan.format.grid import Floats, Grid, Ints, Partition
+from neaf.codec.runtime.elementary import eighths
 from neaf.codec.runtime.kernel import float_kernel, inline, kernel
 
 Wavelets = NDArray[np.int32]  # (channels, tiles, TILE_HOPS, fine bands)
@@ -64,12 +64,22 @@ def octaves_of(wavelets: Wavelets, quantum: int) -> Floats:
     values = wavelets.reshape(channels, -1).astype(np.float32)
     values = np.einsum("ac,an->cn", of_channels * np.float32(quantum / QUANTUM_PARTS), values)
     values = of_hops.T @ (values.reshape(-1, TILE_HOPS, bands) @ of_bands)
-    return np.asarray(values.reshape(channels, -1, bands).clip(-MAX_OCTAVES, MAX_OCTAVES))
+    return np.asarray(values.reshape(channels, -1, bands))
+
+
+def on_cells(values: Floats, partition: Partition, grid: Grid) -> Floats:
+    """From (blocks, channels, bands) to the cells, each by the block and band at its middle."""
+    hops = -(-partition.bounds[-1] // (TILE_HOPS * grid.hop)) * TILE_HOPS
+    middles = np.arange(hops) * grid.hop + grid.hop // 2
+    blocks = np.searchsorted(partition.bounds[1:-1], middles, "right")
+    middles = (grid.fine_bins[:-1] + grid.fine_bins[1:]) * grid.rate // (4 * grid.hop)
+    bands = np.searchsorted(grid.edges_hz[1:-1], middles, "right")
+    return np.asarray(values.transpose(1, 0, 2).take(bands, axis=2).take(blocks, axis=1))
 
 
 def apply(signal: Floats, octaves: Floats, basis: Basis) -> Floats:
     spectra = basis.to_short(signal, basis.grid.hop)
-    _scale_cells(spectra, np.exp2(octaves), basis.grid.fine_bins)
+    _scale_cells(spectra, np.exp2(octaves.clip(-MAX_OCTAVES, MAX_OCTAVES)), basis.grid.fine_bins)
     return basis.from_short(spectra)
 
 

@@ -11,7 +11,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float32]
 Number = TypeVar("Number", bound=np.generic)
 
-CHUNK_UNITS = 4096
+LEAST_CHUNK_UNITS, MOST_CHUNK_UNITS = 256, 4096
 HOP_UNITS = 4
 MAX_BLOCK_UNITS = 256
 # Block lengths in units: those with no prime factor above 7, which transform quickly.
@@ -38,6 +38,11 @@ def scale_factor_of(amplitude: Floats) -> Floats:
     return np.asarray(np.minimum(scale_factor, MAX_SCALE_FACTOR), np.float32)
 
 
+def log_eighths(values: Ints) -> Ints:
+    """`elementary.eighths` of each value."""
+    return np.asarray((values.astype(np.float64).view(np.int64) >> 49) - 1023 * 8)
+
+
 @dataclass(frozen=True)
 class Partition:
     """Where a chunk's blocks meet, and how far each window's slope reaches, both in frames."""
@@ -58,6 +63,9 @@ class Partition:
 @dataclass(frozen=True)
 class Grid:
     rate: int
+    chunk_units: int = MOST_CHUNK_UNITS
+    lead_hops: int = 0
+    overlap_units: int = 128  # the most by which chunks overlap
 
     @cached_property
     def unit(self) -> int:
@@ -71,11 +79,16 @@ class Grid:
 
     @property
     def chunk_frames(self) -> int:
-        return CHUNK_UNITS * self.unit
+        return self.chunk_units * self.unit
+
+    @property
+    def lead(self) -> int:
+        """The frames that are coded before the recording and after it, and then thrown away."""
+        return self.lead_hops * self.hop
 
     @property
     def overlap_frames(self) -> int:
-        return int(OVERLAPS[-1]) * self.unit // 2
+        return self.overlap_units * self.unit
 
     @cached_property
     def edges_hz(self) -> Ints:
@@ -97,10 +110,15 @@ class Grid:
             edges.append(edges[-1] + max((edges[-1] + FINE_WIDTH // 2) // FINE_WIDTH, 1))
         return np.asarray(np.minimum(edges, self.hop))
 
+    def start(self, index: int) -> int:
+        """The frame where a chunk's blocks begin."""
+        return index * self.chunk_frames if index else -self.lead
+
     def span(self, frames: int, index: int) -> int:
-        """The frames that a chunk's blocks cover: its share of the recording, in whole hops."""
-        own = min(self.chunk_frames, frames - index * self.chunk_frames)
-        return -(-own // self.hop) * self.hop
+        """The frames that they cover, in whole hops."""
+        stop = (index + 1) * self.chunk_frames
+        covered = (stop if stop < frames else frames + self.lead) - self.start(index)
+        return -(-covered // self.hop) * self.hop
 
     def band_bins(self, lengths: Ints) -> Ints:
         """(blocks, bands + 1): the first bin of each band in blocks of these lengths."""
@@ -112,13 +130,3 @@ def per_bin(values: NDArray[Number], bins: Ints) -> NDArray[Number]:
     """From (blocks, channels, bands) to (channels, span)."""
     rows = values.transpose(1, 0, 2).reshape(values.shape[1], bins[:, 1:].size)
     return rows.repeat(np.diff(bins).ravel(), axis=1)
-
-
-def band_sums(values: Floats, bounds: Ints, bins: Ints) -> Floats:
-    """From (channels, span) to (blocks, channels, bands)."""
-    sums = np.add.reduceat(
-        np.pad(values, ((0, 0), (0, 1))), (bounds[:-1, None] + bins[:, :-1]).ravel(), 1
-    )
-    return np.asarray(
-        (sums.reshape(len(values), len(bins), -1) * (np.diff(bins) > 0)).swapaxes(0, 1)
-    )

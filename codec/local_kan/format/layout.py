@@ -5,8 +5,8 @@ import numpy as np
 from neaf.codec.bitstream.range_coder import Contexts, Stream, code_adaptive, code_integer
 from neaf.codec.local_kan.format.context import ECHO, LAG, MAX_LAG
 from neaf.codec.local_kan.format.grid import LENGTHS, OVERLAPS, Ints
-from neaf.codec.local_kan.format.logarithms import eighths
 from neaf.codec.local_kan.format.stereo import ANGLES
+from neaf.codec.runtime.elementary import eighths
 from neaf.codec.runtime.kernel import kernel
 
 CONTEXTS = 3  # the most that any of these needs
@@ -16,7 +16,9 @@ _OVERLAP_RUNGS = np.searchsorted(OVERLAPS, np.arange(OVERLAPS[-1] + 1), side="ri
 
 
 @kernel
-def code_partition(stream: Stream, contexts: Contexts, bounds: Ints, overlap: Ints) -> int:
+def code_partition(
+    stream: Stream, contexts: Contexts, bounds: Ints, overlap: Ints, at_ends: int
+) -> int:
     """Boundaries in units, overlaps in half units. Returns their number, or -1 if impossible."""
     span, count, octave = len(bounds) - 1, 1, 4
     while bounds[count - 1] < span:
@@ -33,7 +35,7 @@ def code_partition(stream: Stream, contexts: Contexts, bounds: Ints, overlap: In
         count += 1
     for boundary in range(count):
         # As a count of rungs below the widest that the blocks on both sides leave room for.
-        room = OVERLAPS[-1]
+        room = OVERLAPS[-1] if 0 < boundary < count - 1 else at_ends
         if boundary:
             room = min(room, 2 * (bounds[boundary] - bounds[boundary - 1]) - overlap[boundary - 1])
         if boundary + 1 < count:

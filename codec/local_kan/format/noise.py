@@ -2,12 +2,19 @@
 
 import numpy as np
 
-from neaf.codec.local_kan.format import scale_factors
 from neaf.codec.local_kan.format.basis import Basis
 from neaf.codec.local_kan.format.context import Quantised, SideInfo
-from neaf.codec.local_kan.format.grid import AMPLITUDES, Floats, Ints, Partition
-from neaf.codec.local_kan.format.logarithms import eighths
-from neaf.codec.local_kan.format.scale_factors import BLOCK, CHANNEL, HIGH, LOW, Cells
+from neaf.codec.local_kan.format.grid import AMPLITUDES, Floats, Ints, Partition, log_eighths
+from neaf.codec.local_kan.format.scale_factors import (
+    BLOCK,
+    CHANNEL,
+    HIGH,
+    LOW,
+    NOISE_ALONE,
+    NOISE_BETWEEN,
+    UNSENT,
+    Cells,
+)
 from neaf.codec.runtime.kernel import float_kernel, kernel
 
 OFFSET_PARTS = 64  # of a step
@@ -54,33 +61,53 @@ def _copy_lows(signs: Floats, bounds: Ints, lows: Ints, coefficients: Floats) ->
                 coefficients[channel, n] = signs[channel, n]
 
 
-@kernel
 def describe_cells(
-    side: SideInfo, quantised: Quantised, places: Ints, quanta: tuple[int, int], dense: int
+    side: SideInfo, quantised: Quantised, places: Ints, fields: dict[str, int]
 ) -> Cells:
-    """A cell with `dense` sixteenths or more of its quantised values off zero gets no noise."""
-    kinds, anchors, cell_quanta = np.zeros((3, len(places)), np.int64)
+    """A cell with `dense` sixteenths or more of its values off zero gets no noise."""
+    block, channel, low, high = places.T
+    lengths = log_eighths(np.diff(side.bounds) // side.unit)
+    steps, heights = side.steps[block, channel, low], low - side.bandwidths[block, channel]
+    widths = side.bins[block, high] - side.bins[block, low]
+    counts, alone = count_values(side, quantised, places), heights >= 0
+    anchors = np.maximum(steps - 24 - log_eighths(widths + 1) + log_eighths(counts + 1), 1) * ~alone
+    kinds = np.where(16 * counts >= fields["dense"] * widths, UNSENT, NOISE_BETWEEN)
+    kinds[alone] = NOISE_ALONE
+    # Shorter blocks are heard more briefly, and get coarser scale factors.
+    quanta = np.where(alone, fields["noise_quantum"], fields["between_quantum"])
+    quanta = quanta * (96 - lengths[block]) >> 6
+    return Cells(places, kinds, anchors, quanta, lengths, steps, heights, side.steps.shape)
+
+
+@kernel
+def count_values(side: SideInfo, quantised: Quantised, places: Ints) -> Ints:
+    """How many values in each cell are not zero."""
+    counts = np.zeros(len(places), np.int64)
     for cell in range(len(places)):
-        block, channel, low = places[cell, BLOCK], places[cell, CHANNEL], places[cell, LOW]
-        start, length = side.bounds[block], side.bounds[block + 1] - side.bounds[block]
-        kind = scale_factors.NOISE_ALONE
-        if low < side.bandwidths[block, channel]:
-            first, last, count = side.bins[block, low], side.bins[block, places[cell, HIGH]], 0
-            for n in range(start + first, start + last):
-                count += int(quantised[channel, n] != 0)
-            sparseness = eighths(last - first + 1) - eighths(count + 1)
-            anchors[cell] = max(side.steps[block, channel, low] - 24 - sparseness, 1)
-            kind = (
-                scale_factors.UNSENT
-                if 16 * count >= dense * (last - first)
-                else scale_factors.NOISE_BETWEEN
-            )
-        # Shorter blocks are heard more briefly, and get coarser scale factors.
-        quantum = quanta[int(kind != scale_factors.NOISE_ALONE)] * (
-            96 - eighths(length // side.unit)
-        )
-        kinds[cell], cell_quanta[cell] = kind, quantum >> 6
-    return Cells(places, kinds, anchors, cell_quanta, side.steps.shape)
+        block, bins = places[cell, BLOCK], side.bins[places[cell, BLOCK]]
+        own = quantised[places[cell, CHANNEL], side.bounds[block] :]
+        for n in range(np.uint64(bins[places[cell, LOW]]), np.uint64(bins[places[cell, HIGH]])):
+            counts[cell] += own[n] != 0
+    return counts
+
+
+@float_kernel
+def coded_energy(side: SideInfo, quantised: Quantised, offset: int) -> Floats:
+    """For each band: the energy of its coded values, and how many are zero."""
+    sums, outward = np.zeros((2, *side.steps.shape), np.float32), np.float32(offset / OFFSET_PARTS)
+    for block in range(len(side.steps)):
+        start, bins = side.bounds[block], side.bins[block]
+        for channel in range(len(quantised)):
+            own = quantised[channel, start:]
+            for band in range(len(bins) - 1):
+                energy = zeros = np.float32(0)
+                for n in range(np.uint64(bins[band]), np.uint64(bins[band + 1])):
+                    zero, size = np.float32(own[n] == 0), abs(np.float32(own[n])) + outward
+                    energy += (np.float32(1) - zero) * size * size
+                    zeros += zero
+                energy *= AMPLITUDES[side.steps[block, channel, band]] ** 2
+                sums[0, block, channel, band], sums[1, block, channel, band] = energy, zeros
+    return sums
 
 
 @float_kernel

@@ -1,20 +1,30 @@
 """Coding scale factors over time and frequency: step sizes, and the noise that fills zeros.
 
 Each cell is predicted from its neighbours by a linear filter that learns as it goes, in integers,
-and only a rounded correction is sent.
+and only a rounded correction is sent. In version 2, a network gives the correction's probabilities.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from neaf.codec.bitstream.range_coder import Contexts, Stream, code_integer
+from neaf.codec.bitstream.range_coder import Contexts, Stream, code_flag, code_integer
+from neaf.codec.local_kan.format import entropy_model
+from neaf.codec.local_kan.format.entropy_model import (
+    INPUTS,
+    MIDDLE,
+    ZERO_SHARES,
+    Bytes,
+    Tables,
+    to_input,
+)
 from neaf.codec.local_kan.format.grid import MAX_SCALE_FACTOR, Ints
 from neaf.codec.runtime.kernel import inline, kernel
 
 BLOCK, CHANNEL, LOW, HIGH = range(4)  # a cell's columns; it spans the bands from LOW up to HIGH
 STEP, NOISE_ALONE, NOISE_BETWEEN, UNSENT = range(4)  # a cell's kinds
 CONTEXTS = 5
+UNARY = 8  # sizes that the network predicts; larger ones escape
 _FIRST_SCALE_FACTOR = 1500
 _MAX_TAP = 1 << 17
 # (kind, second of a pair, feature) in 1/256: where each filter starts.
@@ -35,11 +45,13 @@ TAPS = np.array(
     ]
 )
 _FEATURES = TAPS.shape[2]
-_LATEST, _SLOW, _CHANGE, _ANCHOR, _ACTIVITY = range(5)
+_LATEST, _SLOW, _CHANGE, _ANCHOR, _ACTIVITY, _MISS = range(6)
 
 
 # What runs along a block's cells.
-_LOWER, _LOWER_CHANGE, _DRIFT, _LOWER_SLOW, _OTHER_CHANGE, _LOWER_ACTIVITY, _BASE = range(7)
+_LOWER, _LOWER_CHANGE, _DRIFT, _LOWER_SLOW, _OTHER_CHANGE, _LOWER_ACTIVITY, _BASE, _LOWER_MISS = (
+    range(8)
+)
 
 
 class Cells(NamedTuple):
@@ -47,11 +59,14 @@ class Cells(NamedTuple):
     kinds: Ints
     anchors: Ints  # what the coefficients suggest for the cell
     quanta: Ints  # what one unit of correction is worth
+    lengths: Ints  # of each block, as eighths of an octave above a unit
+    steps: Ints  # under a cell of noise; 0 for a cell of steps
+    heights: Ints  # the cell's lowest band less the bandwidth of the coefficients
     shape: tuple[int, int, int]  # blocks, channels, bands
 
 
 class Predictor(NamedTuple):
-    past: Ints  # (channels, 5, bands)
+    past: Ints  # (channels, 6, bands)
     started: Ints  # for each channel: whether a block of it is complete
     taps: Ints
     inputs: Ints
@@ -86,8 +101,8 @@ def _mean(row: Ints, low: int, high: int) -> int:
 @kernel
 def new_predictor(cells: Cells) -> Predictor:
     _, channels, bands = cells.shape
-    past, started = np.zeros((channels, 5, bands), np.int64), np.zeros(channels, np.int64)
-    inputs, running = np.zeros(_FEATURES, np.int64), np.zeros(7, np.int64)
+    past, started = np.zeros((channels, 6, bands), np.int64), np.zeros(channels, np.int64)
+    inputs, running = np.zeros(_FEATURES, np.int64), np.zeros(8, np.int64)
     return Predictor(past, started, TAPS << 8, inputs, running, np.zeros(cells.shape, np.int64))
 
 
@@ -151,7 +166,7 @@ def update(predictor: Predictor, cells: Cells, cell: int, expected: int, correct
     drift = (running[_DRIFT] + inputs[0]) >> 1 if low else change
     running[_LOWER], running[_LOWER_CHANGE], running[_DRIFT] = value, change, drift
     running[_LOWER_SLOW], running[_OTHER_CHANGE] = inputs[3], inputs[5]
-    running[_LOWER_ACTIVITY] = activity
+    running[_LOWER_ACTIVITY], running[_LOWER_MISS] = activity, value - expected
     last = cell + 1 == len(places) or places[cell + 1, LOW] == 0
     for band in range(low, own.shape[1] if last else high):
         # Bands above the bandwidth keep their shape, and move with the last cell.
@@ -159,7 +174,7 @@ def update(predictor: Predictor, cells: Cells, cell: int, expected: int, correct
         moved = min(max(moved, 1), MAX_SCALE_FACTOR)
         own[_SLOW, band] = (3 * own[_SLOW, band] + moved + 2) >> 2 if known else moved
         own[_LATEST, band], own[_CHANGE, band] = moved, change
-        own[_ANCHOR, band] = cells.anchors[cell]
+        own[_ANCHOR, band], own[_MISS, band] = cells.anchors[cell], value - expected
         own[_ACTIVITY, band] = (own[_ACTIVITY, band] + activity) >> 1
         if kind == STEP or (band < high and kind != UNSENT):
             result[block, channel, band] = moved
@@ -167,13 +182,72 @@ def update(predictor: Predictor, cells: Cells, cell: int, expected: int, correct
         started[channel] = 1
 
 
+@inline
+def cell_features(
+    predictor: Predictor, cells: Cells, cell: int, expected: int, features: Bytes
+) -> None:
+    """Write the network's inputs for the cell that was just predicted."""
+    past, started, _, inputs, running, _ = predictor
+    block, channel, low = (
+        cells.places[cell, BLOCK],
+        cells.places[cell, CHANNEL],
+        cells.places[cell, LOW],
+    )
+    own, other, paired, step = past[channel], past[channel & ~1], channel & 1, cells.steps[cell]
+    for index in range(_FEATURES - 1):
+        features[index] = to_input(MIDDLE + (inputs[index] >> 3))
+    features[11] = to_input(MIDDLE + ((expected - running[_BASE]) >> 2))
+    features[12] = 12 * (2 * cells.kinds[cell] + paired)
+    features[13], features[14] = to_input(3 * low // 2), to_input(cells.lengths[block])
+    features[15] = to_input(MIDDLE + cells.lengths[block] - cells.lengths[max(block - 1, 0)])
+    features[16], features[17] = running[_LOWER_ACTIVITY], own[_ACTIVITY, low]
+    features[18] = to_input((expected - 1000) >> 4)
+    features[19] = to_input(MIDDLE + (running[_LOWER_MISS] >> 3))
+    features[20] = to_input(MIDDLE + (own[_MISS, low] >> 3))
+    features[21] = to_input(MIDDLE + (other[_MISS, low] >> 3) * paired)
+    features[22] = to_input(cells.quanta[cell] >> 1)
+    features[23] = to_input(MIDDLE + ((step - expected) >> 3)) if step else 0
+    features[24] = to_input(MIDDLE + 3 * cells.heights[cell])
+    features[25] = 21 * (started[channel] + 2 * (low == 0))
+
+
+@inline
+def size_slot(logits: tuple[int, int], negative: int, size: int) -> np.uint64:
+    """The slot for "is the correction's size above `size`?"."""
+    which = 1 + 3 * negative + min(size, 3)
+    word = logits[1] if which > 3 else logits[0]
+    return entropy_model.slot(entropy_model.output(word, which & 3))
+
+
+@inline
+def _code_by_network(stream: Stream, logits: tuple[int, int], escapes: Contexts, value: int) -> int:
+    any_slot = entropy_model.slot(entropy_model.output(logits[0], 0))
+    if not code_flag(stream, int(ZERO_SHARES[any_slot]), int(value != 0)):
+        return 0
+    sign_slot = entropy_model.slot(entropy_model.output(logits[0], 1))
+    negative, size = code_flag(stream, int(ZERO_SHARES[sign_slot]), int(value < 0)), 1
+    while size <= UNARY and code_flag(
+        stream, int(ZERO_SHARES[size_slot(logits, negative, size)]), int(abs(value) > size)
+    ):
+        size += 1
+    if size > UNARY:
+        size += abs(code_integer(stream, escapes, abs(value) - size))
+    return -size if negative else size
+
+
 @kernel
-def code_corrections(stream: Stream, contexts: Contexts, cells: Cells, corrections: Ints) -> Ints:
+def code_corrections(
+    stream: Stream, contexts: Contexts, tables: Tables, by_network: bool, cells: Cells, values: Ints
+) -> Ints:
     """Returns the scale factors, (blocks, channels, bands)."""
-    predictor = new_predictor(cells)
-    for cell in range(len(corrections)):
+    predictor, features = new_predictor(cells), np.zeros(INPUTS, np.uint8)
+    for cell in range(len(values)):
         expected, context = predict(predictor, cells, cell)
-        if cells.kinds[cell] != UNSENT:
-            corrections[cell] = code_integer(stream, contexts[context], corrections[cell])
-        update(predictor, cells, cell, expected, corrections[cell])
+        if cells.kinds[cell] != UNSENT and by_network:
+            cell_features(predictor, cells, cell, expected, features)
+            logits = entropy_model.run(tables, features)
+            values[cell] = _code_by_network(stream, logits, contexts[0], values[cell])
+        elif cells.kinds[cell] != UNSENT:
+            values[cell] = code_integer(stream, contexts[context], values[cell])
+        update(predictor, cells, cell, expected, values[cell])
     return predictor.result

@@ -4,8 +4,8 @@ a way that their magnitudes give away. Integers only."""
 import numpy as np
 
 from neaf.codec.local_kan.format.context import Quantised, SideInfo
-from neaf.codec.local_kan.format.logarithms import eighths
-from neaf.codec.local_kan.format.network import MIDDLE, Bytes, to_input
+from neaf.codec.local_kan.format.entropy_model import MIDDLE, Bytes, to_input
+from neaf.codec.runtime.elementary import eighths
 from neaf.codec.runtime.kernel import inline, kernel
 
 # How often, of late, a sign has matched the last bin's, the one's before, and the other channel's.

@@ -73,6 +73,10 @@ def fit(task: Task) -> Fitted:
     )
 
 
+def uses_torch(source: Source, options: EncodeOptions) -> bool:
+    return True
+
+
 def estimate_s(source: Source, options: EncodeOptions) -> float:
     segmentation = draft_segmentation(source, options)
     recipe = plan_of(segmentation, options).recipe

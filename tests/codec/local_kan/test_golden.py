@@ -1,63 +1,59 @@
-"""Version 1 of `local-kan` is frozen: these files must decode in every release."""
+"""These files of `local-kan` must decode in every release."""
 
 import hashlib
+from importlib.resources import files
 
 import numpy as np
 import pytest
 
 from neaf.codec import decode
-from neaf.codec.local_kan.format import network
-from tests import plain_local_kan, plain_synthesis
+from neaf.codec.local_kan.format.entropy_model import ZERO_SHARES
+from tests import plain_synthesis
 from tests.forgery import parts
-from tests.golden.make_local_kan import EXPECTED, FOLDER, VECTORS, chunks_of, symbols_of
+from tests.golden.make_local_kan import FOLDERS, VECTORS, chunks_of, symbols_of, vector
 from tests.signals import snr_db
 
 
-def vector(name):
-    return (FOLDER / f"{name}.safetensors").read_bytes()
-
-
-def by_codec(data):
-    return symbols_of(data), decode(data).samples
-
-
-def by_plain_decoder(data):
-    header, fitted = parts(data)
-    rate, channels, frames = header.source.rate, header.source.channels, header.source.frames
-    return plain_synthesis.decode(rate, channels, frames, fitted.weights, fitted.chunks)
-
-
-@pytest.mark.parametrize("decoder", [by_codec, by_plain_decoder])
-@pytest.mark.parametrize("name", VECTORS)
-def test_a_golden_bitstream_gives_its_symbols_and_its_audio(name, decoder):
-    symbols, audio = decoder(vector(name))
-    with np.load(EXPECTED) as expected:
+def assert_as_expected(version, name, symbols, audio):
+    with np.load(FOLDERS[version] / "expected.npz") as expected:
         assert np.array_equal(symbols, expected[f"{name}.symbols"])
         assert snr_db(expected[f"{name}.audio"], audio) > 90
 
 
-def test_the_golden_bitstreams_use_every_coding_tool():
-    chunks = [chunk for name in VECTORS for chunk in chunks_of(vector(name))]
+@pytest.mark.parametrize("name", VECTORS[1])
+def test_a_golden_bitstream_gives_its_symbols_and_its_audio(name):
+    data = vector(1, name)
+    assert_as_expected(1, name, symbols_of(data), decode(data).samples)
+
+
+@pytest.mark.parametrize("name", VECTORS[1])
+def test_a_plain_decoder_agrees(name):
+    header, fitted = parts(vector(1, name))
+    rate, channels, frames = header.source.rate, header.source.channels, header.source.frames
+    decoded = plain_synthesis.decode(rate, channels, frames, fitted.weights, fitted.chunks)
+    assert_as_expected(1, name, *decoded)
+
+
+def test_the_golden_bitstreams_use_every_tool_of_version_1():
+    chunks = [chunk for name in VECTORS[1] for chunk in chunks_of(vector(1, name))]
     assert {chunk.parameters.trellis for chunk in chunks} == set(range(7))
-    assert {chunk.parameters.perceptual for chunk in chunks if chunk.parameters.weight_step} == {
-        0,
-        1,
-    }
+    assert {chunk.parameters.perceptual for chunk in chunks if chunk.parameters.updates} == {0, 1}
     assert np.any([chunk.side.hints.any(axis=(0, 1)) for chunk in chunks], axis=0).all()
     assert any(np.diff(chunk.angles, axis=0).any() for chunk in chunks)
     assert any(chunk.noise.any() and chunk.quantum and chunk.channels > 2 for chunk in chunks)
     assert any(chunk.partition.overlap[0] for chunk in chunks)
     assert max(np.abs(chunk.quantised).max() for chunk in chunks) > 2**16
-    assert b"" in parts(vector("joins"))[1].chunks
+    assert b"" in parts(vector(1, "joins"))[1].chunks
 
 
 def test_the_built_in_weights_are_those_of_version_1():
-    digest = hashlib.sha256(plain_local_kan.BUILT_IN.read_bytes()).hexdigest()
-    assert digest == "d8adf65bd3293e6d7f9259ac662755362d215b4ddbe113a5c0d4cfedb217ba36"
+    stored = files("neaf.codec.local_kan.format").joinpath("weights-1.bin").read_bytes()
+    digest = "d8adf65bd3293e6d7f9259ac662755362d215b4ddbe113a5c0d4cfedb217ba36"
+    assert hashlib.sha256(stored).hexdigest() == digest
 
 
 def test_no_entry_of_the_integer_tables_is_near_a_tie():
     cosines = 4096 * np.cos(2 * np.pi * np.arange(256) / 256)
     shares = 65536 / (1 + 2 ** ((np.arange(512) - 255.5) / 16))
     assert np.abs(np.concatenate([cosines, shares]) % 1 - 0.5).min() > 1e-5
-    assert np.array_equal(network.ZERO_SHARES, np.rint(shares).clip(1, 65535))
+    assert np.array_equal(ZERO_SHARES, np.rint(shares).clip(1, 65535))

@@ -1,36 +1,25 @@
-"""The Fourier-KANs that give the probabilities of each magnitude and each sign, as integer tables.
+"""The Fourier-KANs that give the range coder its probabilities, as integer tables.
 
 Every edge of a KAN is a function of one number, so a layer is a sum of table rows. Four 15-bit
 lanes share one 64-bit word, and one addition serves them all.
 """
-
-from functools import cache
-from importlib.resources import files
 
 import numpy as np
 from numpy.typing import NDArray
 
 from neaf.codec.bitstream.range_coder import TOTAL
 from neaf.codec.local_kan.format.grid import Ints
+from neaf.codec.local_kan.format.networks import ENTROPY_SHAPE, TURN
 from neaf.codec.runtime.kernel import inline
 
 Bytes = NDArray[np.uint8]
 Tables = tuple[Ints, Ints]  # (inputs, INPUT_STEPS, 2 words), (2 words, HIDDEN, HIDDEN_STEPS)
 Hidden = tuple[int, int]
 
-BIN_INPUTS, BAND_INPUTS = 15, 11  # the first change from bin to bin, the rest from band to band
-INPUTS, HIDDEN, OUTPUTS = BIN_INPUTS + BAND_INPUTS, 8, 8
-HARMONICS = 3, 2
+BIN_INPUTS = 15  # these change from bin to bin, and the rest from band to band
+INPUTS, HIDDEN, OUTPUTS, _HARMONICS = ENTROPY_SHAPE
 INPUT_STEPS, HIDDEN_STEPS = 64, 256  # the inputs span half a turn, the hidden values a whole one
 MIDDLE = INPUT_STEPS // 2
-TURN = 2048  # the first layer's weights are angles, in these parts of a turn
-LOGIT_ONE = 128  # the second layer's are base-2 logits, in these parts of a bit
-MAX_WEIGHT = 32_767
-# Each layer's weights, then its bias, as FourierKanLayer holds them.
-SIZES = HIDDEN * 2 * HARMONICS[0] * INPUTS, HIDDEN, OUTPUTS * 2 * HARMONICS[1] * HIDDEN, OUTPUTS
-WEIGHT_COUNT = sum(SIZES)
-BUILT_IN_FILE = "starting-weights.bin"
-FLAT_NETWORK, PERCEPTUAL_NETWORK, SIGN_NETWORK = range(3)  # the built-in networks
 
 _LANE_BITS = 15
 _MAX_LOGIT = 2047
@@ -43,16 +32,10 @@ _RATIOS = 2.0 ** ((np.arange(512) - 255.5) / 16)
 ZERO_SHARES = np.clip(np.rint(TOTAL / (1 + _RATIOS)), 1, TOTAL - 1).astype(np.int32)  # by `slot`
 
 
-@cache
-def built_in_weights(network: int) -> Ints:
-    stored = files("neaf.codec.local_kan.format").joinpath(BUILT_IN_FILE).read_bytes()
-    return np.array(np.frombuffer(stored, "<i2").reshape(3, WEIGHT_COUNT)[network], np.int64)
-
-
 def tabulate(weights: Ints) -> Tables:
-    first, first_bias, second, second_bias = np.split(weights, np.cumsum(SIZES)[:-1])
-    angles = _edges(first, first_bias, HARMONICS[0], 2 * np.arange(INPUT_STEPS)) % TURN
-    logits = _edges(second, second_bias, HARMONICS[1], np.arange(HIDDEN_STEPS))
+    first, first_bias, second, second_bias = ENTROPY_SHAPE.split(weights)
+    angles = _edges(first, first_bias, _HARMONICS[0], 2 * np.arange(INPUT_STEPS)) % TURN
+    logits = _edges(second, second_bias, _HARMONICS[1], np.arange(HIDDEN_STEPS))
     logits = np.clip(logits, -_MAX_LOGIT, _MAX_LOGIT) + _MAX_LOGIT + 1
     return _pack(angles), np.ascontiguousarray(_pack(logits).transpose(2, 0, 1))
 
@@ -105,6 +88,13 @@ def output_layer(second: Ints, hidden: Hidden, half: int) -> int:
         word += int(second[which, lane, (hidden[0] >> shift) & (HIDDEN_STEPS - 1)])
         word += int(second[which, HIDDEN // 2 + lane, (hidden[1] >> shift) & (HIDDEN_STEPS - 1)])
     return word
+
+
+@inline
+def run(tables: Tables, features: Bytes) -> tuple[int, int]:
+    """All outputs, in two words."""
+    hidden = hidden_layer(tables[0], band_part(tables[0], features), features)
+    return output_layer(tables[1], hidden, 0), output_layer(tables[1], hidden, 1)
 
 
 @inline
