@@ -1,106 +1,128 @@
-"""The files of one `neaf encode`: where each output goes, and what is said about it."""
+"""The files of one command: which are still to do, and what is said about them."""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from neaf.cli.streams import STANDARD, SUFFIX, open_output
-from neaf.cli.terminal import FAILURES, Progress, describe, say
+import typer
+
+from neaf.cli.inputs import Plan
+from neaf.cli.streams import STANDARD
+from neaf.cli.terminal import Progress, describe, say
 from neaf.spec.errors import OptionError
-from neaf.spec.report import Encoded
+
+
+@dataclass(frozen=True)
+class FileJob:
+    origin: Path
+    target: Path
+    is_bulk: bool
+
+    @property
+    def input_bytes(self) -> int:
+        """0 for a stream, whose size is not known."""
+        return self.origin.stat().st_size if self.origin != STANDARD else 0
+
+
+@dataclass(frozen=True)
+class Done:
+    said: list[str] = field(default_factory=list)  # lines for standard error
+    shown: str = ""  # for standard output
+    input_bytes: int = 0
+    output_bytes: int = 0
+
+
+Outcome = Done | BaseException | None  # None: the file turned out to be of another kind
 
 
 class FileBatch:
-    def __init__(self, targets: dict[Path, Path], progress: Progress, *, force: bool) -> None:
-        self._targets, self._progress, self._force = targets, progress, force
-        self._files_done = 0.0
-        self.waiting = iter(targets)
-        self.failures = 0
+    """Speaks of the files in their order, whichever ends first. A failure stops no other."""
 
-    @contextmanager
-    def track(self, origin: Path) -> Iterator[Progress]:
-        """One file's part of the progress. Its failure is named, and the rest carry on."""
-        shown = 0.0
+    def __init__(
+        self,
+        plan: Plan,
+        is_finished: Callable[[Path], bool] | None = None,
+        *,
+        is_shown: bool = False,
+    ) -> None:
+        """`is_finished` tells whether an output is there from an earlier run. A batch that
+        `is_shown` only prints, and so needs neither kernels nor a progress bar."""
+        self.is_shown = is_shown
+        self._plan, self._started_s = plan, time.perf_counter()
+        self.jobs = [
+            FileJob(origin, target, plan.is_bulk)
+            for origin, target in plan.targets.items()
+            if not (plan.is_bulk and is_finished and is_finished(target))
+        ]
+        if plan.makes_folders:
+            for folder in {job.target.parent for job in self.jobs}:
+                folder.mkdir(parents=True, exist_ok=True)
+        self._outcomes: dict[int, Outcome] = {}
+        self._shares: dict[int, float] = {}  # of the files under way
+        self._told = self._failed = self._done = self._input_bytes = self._output_bytes = 0
+        self._foreign = plan.foreign
+        self.progress: Progress = lambda share: None
 
-        def progress(share: float) -> None:
-            nonlocal shown
-            self._files_done, shown = self._files_done + share - shown, share
-            self._progress(self._files_done / len(self._targets))
+    @property
+    def label(self) -> str:
+        return self.jobs[0].origin.name if len(self.jobs) == 1 else f"{len(self.jobs):,} files"
 
-        try:
-            yield progress
-        except FAILURES as error:
-            self.failures += 1
-            say(f"neaf: {origin}: {describe(error).removeprefix(f'{origin}: ')}")
-        progress(1)
+    def advance(self, number: int, share: float) -> None:
+        self._shares[number] = share
+        self._show_progress()
 
-    @contextmanager
-    def output(self, origin: Path) -> Iterator[Callable[[Encoded], None]]:
-        """Yields a function to hand the bitstream to, then saves it and says the closing line."""
-        target, started = self._targets[origin], time.perf_counter()
-        results: list[Encoded] = []
-        with open_output(target, origin, force=self._force) as file:
-            yield results.append
-            (encoded,) = results
-            file.write(encoded)
-        report = encoded.report
-        for warning in report.warnings:
-            say(f"neaf: {origin}: warning: {warning}")
-        quality = "silence" if report.snr is None else f"SNR {report.snr:.1f} dB"
-        say(
-            f"{target}: {len(encoded):,} bytes, {report.bitrate:.1f} kbit/s, {quality},"
-            f" {time.perf_counter() - started:.1f} s on {report.device}, {report.weights} weights"
-        )
+    def end(self, number: int, outcome: Outcome) -> None:
+        self._shares.pop(number, None)
+        self._outcomes[number] = outcome
+        while self._told in self._outcomes:
+            self._tell(self.jobs[self._told].origin, self._outcomes.pop(self._told))
+            self._told += 1
+        self._show_progress()
 
+    def close(self, verb: str, kind: str) -> typer.Exit:
+        """Says the closing line of many files, and returns the command's exit."""
+        if self._plan.is_bulk:
+            finished = len(self._plan.targets) - len(self.jobs)
+            if not self._done + self._failed + finished:
+                raise OptionError(f"there are no {kind} among these files")
+            line = f"{self._done:,} {verb}, {self._failed:,} failed"
+            if finished:
+                line += f", {finished:,} skipped as already there"
+            if self._foreign:
+                line += f", {self._foreign:,} skipped as not {kind}"
+            if self._output_bytes:
+                line += f"; {self._output_bytes:,} bytes from {self._input_bytes:,}"
+                line += against_input(self._output_bytes, self._input_bytes)
+            elif self._input_bytes:
+                line += f"; {self._input_bytes:,} bytes"
+            say(f"{line}, in {time.perf_counter() - self._started_s:.1f} s")
+        return typer.Exit(1 if self._failed else 0)
 
-def plan(inputs: list[Path], output: str | None) -> dict[Path, Path]:
-    """Each input file's output. A folder's tree is mirrored, and the mirror's folders are made."""
-    first, *others = inputs
-    into_folder = output and (output[-1] in "/\\" or Path(output).is_dir())
-    if others or first.is_dir() or into_folder:
-        return _mirror(inputs, Path(output) if output else None)
-    return {first: Path(output) if output else _beside(first)}
+    def _show_progress(self) -> None:
+        done = self._told + len(self._outcomes) + sum(self._shares.values())
+        self.progress(done / len(self.jobs))
 
-
-def _beside(origin: Path) -> Path:
-    return origin if origin == STANDARD else origin.with_suffix(SUFFIX)
-
-
-def _mirror(inputs: list[Path], folder: Path | None) -> dict[Path, Path]:
-    if STANDARD in (*inputs, folder):
-        raise OptionError("- stands for one file, so it cannot go with a folder or other inputs")
-    if folder and (folder.is_file() or folder.suffix == SUFFIX):
-        raise OptionError(f"with several inputs, -o must name a folder, not {folder}")
-    places: dict[Path, Path] = {}
-    for given in inputs:
-        if given.suffix == SUFFIX and given.is_file():
-            continue  # from an earlier run, picked up by a shell pattern
-        root = given if given.is_dir() else given.parent
-        for origin in _files_in(given) if given.is_dir() else [given]:
-            places[origin] = folder / origin.relative_to(root) if folder else origin
-    if not places:
-        raise OptionError("there are no files to encode, other than bitstreams")
-    # talk.wav and talk.mp3 would share a name, so those keep their suffixes.
-    uses = Counter(map(_beside, places.values()))
-    targets = {
-        origin: _beside(place) if uses[_beside(place)] == 1 else Path(f"{place}{SUFFIX}")
-        for origin, place in places.items()
-    }
-    for target, count in Counter(targets.values()).items():
-        if count > 1:
-            raise OptionError(f"{count} inputs would be saved as {target}; encode them separately")
-    for parent in {target.parent for target in targets.values()}:
-        parent.mkdir(parents=True, exist_ok=True)
-    return targets
+    def _tell(self, origin: Path, outcome: Outcome) -> None:
+        if outcome is None:
+            self._foreign += 1
+        elif isinstance(outcome, BaseException):
+            self._failed += 1
+            say(f"neaf: {origin}: {describe(outcome).removeprefix(f'{origin}: ')}")
+        else:
+            self._done += 1
+            self._input_bytes += outcome.input_bytes
+            self._output_bytes += outcome.output_bytes
+            for line in outcome.said:
+                say(line)
+            if outcome.shown:
+                print(outcome.shown)
 
 
-def _files_in(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and path.suffix != SUFFIX
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
+def against_input(size: int, input_bytes: int) -> str:
+    """The end of a closing line."""
+    if not input_bytes:
+        return ""
+    if size > input_bytes:
+        return f", {size / input_bytes:,.1f} times the input"
+    return f", {size / input_bytes:.1%} of the input"

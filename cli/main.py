@@ -1,19 +1,15 @@
 """The `neaf` command. A subcommand imports what it needs when it runs."""
 
-import atexit
-import gc
-import logging
-import signal
 import sys
 from typing import Annotated
 
 import typer
 
 from neaf.cli import bench, decode, encode, info, service, tag
-from neaf.cli.terminal import FAILURES, Notes, describe, say
+from neaf.cli.process import begin_work, collect_rarely
+from neaf.cli.terminal import FAILURES, describe, say
 
 _EXTRAS = {"serve": "server", "worker": "server", "demo": "server", "bench": "bench"}
-_NOTES = Notes()
 
 app = typer.Typer(
     help="A neural audio codec that fits a small network to each recording.",
@@ -42,16 +38,12 @@ def _before_command(
     if context.invoked_subcommand is None:
         print(context.get_help())
     if context.invoked_subcommand in ("encode", "decode", "tag"):
-        logging.getLogger("neaf").addHandler(_NOTES)
-        # Unwinding removes a half-written output, and cancels a job on a server.
-        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+        begin_work()
 
 
 def main() -> None:
     """Run the command. Any failure that has a known cause is one line, without a traceback."""
-    # Searching numba's and torch's many objects for garbage would be a quarter of a short run.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    collect_rarely()
     status = 1
     try:
         status = app(standalone_mode=False)

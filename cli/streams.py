@@ -4,31 +4,31 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import Annotated, BinaryIO
 
 import typer
 
 from neaf.spec.errors import OptionError
 from neaf.spec.files import writing
 
-if TYPE_CHECKING:
-    from neaf.client import Client
-
 STANDARD = Path("-")
 SUFFIX = ".safetensors"
 
 BitstreamPath = Annotated[Path, typer.Argument(metavar="IN", help="A bitstream, or - for stdin.")]
+BitstreamPaths = Annotated[
+    list[Path], typer.Argument(metavar="IN...", help="Bitstreams, folders, or - for stdin.")
+]
+Output = Annotated[
+    str | None,
+    typer.Option(
+        "--output", "-o", help="A file, a folder, or - for stdout. Default: beside the input."
+    ),
+]
 Force = Annotated[bool, typer.Option("--force", "-f", help="Overwrite existing files.")]
 ServerUrl = Annotated[
     str | None,
     typer.Option(metavar="URL", help="Let this server do the work; its key is $NEAF_API_KEY."),
 ]
-
-
-def connect(url: str) -> "Client":
-    from neaf.client import Client
-
-    return Client(url)
 
 
 def bitstream_at(path: Path) -> Path | bytes:

@@ -54,9 +54,9 @@ def announce_compiling() -> None:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Progress]:
+def progress_bar(label: str, *, wanted: bool = True) -> Iterator[Progress]:
     """The bar shows only on a terminal."""
-    if not sys.stderr.isatty():
+    if not (wanted and sys.stderr.isatty()):
         yield lambda share: None
         return
     from rich import progress

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from neaf.codec.audio.arrays import array_recording
 from neaf.codec.audio.recording import Recording, Samples, Source
 from neaf.codec.bitstream.ceiling import Ceiling, bitrate_of, with_defaults
-from neaf.codec.bitstream.container import Fitted, pack
+from neaf.codec.bitstream.container import Fitted, pack_emptying
 from neaf.codec.decoder import Decoding, decode
 from neaf.codec.model import Task
 from neaf.codec.registry import load_encoder
@@ -64,11 +64,25 @@ def encode_recording(
     checkpoints: Checkpoints | None = None,
 ) -> Encoded:
     """Encode a recording of any length in bounded memory."""
+    return Encoded.of(
+        *encode_plain(recording, options, device=device, progress=progress, checkpoints=checkpoints)
+    )
+
+
+def encode_plain(
+    recording: Recording,
+    options: EncodeOptions,
+    *,
+    device: str,
+    progress: Progress | None,
+    checkpoints: Checkpoints | None = None,
+) -> tuple[bytes, Report]:
+    """The bitstream and its report apart, since making an `Encoded` copies the bytes."""
     source = recording.source
     report_share = progress or (lambda share: None)
     options = with_defaults(source, options)
     uses_torch = load_encoder(options.model).uses_torch(source, options)
-    if uses_torch or device != "auto":  # a device that is named must be there
+    if uses_torch or device not in ("auto", "cpu"):  # a device that is named must be there
         device = resolve_device(device)
     device = device if uses_torch else "cpu"
     _announce_if_slow(source, options, device)
@@ -84,7 +98,7 @@ def encode_recording(
         return _encode(task, ceiling, report_share)
 
 
-def _encode(task: Task, ceiling: Ceiling | None, report_share: Progress) -> Encoded:
+def _encode(task: Task, ceiling: Ceiling | None, report_share: Progress) -> tuple[bytes, Report]:
     recording, options, source = task.recording, task.options, task.recording.source
     fitted = load_encoder(options.model).fit(task)
     warnings = recording.warnings
@@ -95,16 +109,16 @@ def _encode(task: Task, ceiling: Ceiling | None, report_share: Progress) -> Enco
                 f" the least that it can is {_least_bitrate(task, ceiling, fitted)} kbit/s"
             )
         warnings += (f"the clip is so short that its overhead exceeds {ceiling.kbps:g} kbit/s",)
-    data = pack(options.model, source, fitted)
-    snr = _measure_snr(recording, data, fitted, report_share)
+    known_error = fitted.error if any(fitted.chunks) else None
+    data = pack_emptying(options.model, source, fitted)
+    snr = _measure_snr(recording, data, known_error, report_share)
     if options.snr is not None and snr is not None and snr < options.snr:
         raise TargetError(
             f"{options.model} cannot reach {options.snr:g} dB on this audio;"
             f" it reached {math.floor(10 * snr) / 10:g} dB"
         )
     weights: Weights = "fitted" if fitted.is_trained else "built-in"
-    report = Report(task.device, bitrate_of(source, len(data)), snr, warnings, weights)
-    return Encoded.of(data, report)
+    return data, Report(task.device, bitrate_of(source, len(data)), snr, warnings, weights)
 
 
 def estimate_s(source: Source, options: EncodeOptions) -> float:
@@ -158,13 +172,13 @@ def _least_bitrate(task: Task, ceiling: Ceiling, fitted: Fitted) -> str:
 
 
 def _measure_snr(
-    recording: Recording, data: bytes, fitted: Fitted, report_share: Progress
+    recording: Recording, data: bytes, known_error: float | None, report_share: Progress
 ) -> float | None:
     """Decodes the result, unless the model already knows its error."""
     frames = recording.source.frames
     starts = range(0, frames, _BLOCK_FRAMES)
     signal = sum(_energy(recording.fetch(at, min(at + _BLOCK_FRAMES, frames))) for at in starts)
-    noise, audible = fitted.error, any(fitted.chunks)
+    noise, audible = known_error, True
     if noise is None or noise < _LEAST_KNOWN_ERROR * signal:
         noise, position, audible = 0.0, 0, False
         try:

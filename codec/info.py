@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from neaf.codec.audio.layouts import layout_name
 from neaf.codec.bitstream.ceiling import bitrate_of
-from neaf.codec.bitstream.container import Bitstream
+from neaf.codec.bitstream.container import Bitstream, Container
 from neaf.codec.model import LayerInfo
-from neaf.codec.synthesis import open_field
+from neaf.codec.registry import describe_layers
 from neaf.spec.options import ModelName, SampleFormat
 from neaf.spec.source import Chapter, Marker, Picture, values_of
 
@@ -36,13 +36,14 @@ class Info:
 
 def inspect(data: Bitstream) -> Info:
     """Describe a bitstream, after checking all of its checksums."""
-    field = open_field(data)
-    container, source = field.container, field.source
+    container = Container(data)
+    container.check(range(container.header.chunk_count))
+    source = container.header.source
     attachments = container.attachments()
     return Info(
         version=container.header.file_version,
         model=container.header.model,
-        layers=field.layers,
+        layers=describe_layers(container.header, container.weights),
         rate=source.rate,
         channels=source.channels,
         layout=layout_name(source),

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import cast, get_args
 
 from neaf.codec.bitstream.container import VERSIONS, Header
-from neaf.codec.model import Decoder, Encoder
+from neaf.codec.model import Decoder, Encoder, LayerInfo
 from neaf.spec.options import LocalKan, ModelName, PaperModel
 
 _PACKAGES = {
@@ -31,3 +31,12 @@ def load_encoder(model: ModelName) -> Encoder:
 def load_decoder(header: Header, weights: bytes) -> Decoder:
     module = import_module(_DECODERS[header.model, header.version])
     return cast(Decoder, module.open_weights(header, weights))
+
+
+def describe_layers(header: Header, weights: bytes) -> list[LayerInfo]:
+    """The header alone gives those of `local-kan`, which spares loading its kernels."""
+    if header.model not in get_args(LocalKan):
+        return load_decoder(header, weights).layers
+    from neaf.codec.local_kan.format import networks
+
+    return networks.describe_layers(header.source, header.version)

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from neaf.codec.audio.recording import Samples
+from neaf.codec.audio.resample import Chunking
 from neaf.codec.bitstream.container import Bitstream, Container
-from neaf.codec.model import Cost
+from neaf.codec.model import Cost, LayerInfo
 from neaf.codec.registry import load_decoder
 from neaf.codec.runtime.threads import check_cancelled, map_ahead, map_threads
 from neaf.spec.errors import BitstreamError, OptionError
@@ -25,7 +26,11 @@ class AmplitudeField:
         self.source = header.source
         self._chunk_frames = header.chunk_frames
         self._decoder = load_decoder(header, container.weights)
-        self.layers = self._decoder.layers
+        self.chunking = Chunking(header.chunk_frames, self._decoder.overlap_frames)
+
+    @property
+    def layers(self) -> list[LayerInfo]:
+        return self._decoder.layers
 
     def __call__(self, times: ArrayLike) -> Samples:
         """Amplitudes at times in seconds, in any order, with a last axis for the channels."""

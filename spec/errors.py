@@ -10,6 +10,8 @@ NeafError
 └── DeviceError      the device is missing or out of memory
 """
 
+UNKNOWN_FORMAT = "this is not an audio or video file in a known format, or its header is damaged"
+
 
 class NeafError(Exception):
     """A failure whose message names its cause in one line. `code` is its name on the wire."""

@@ -9,9 +9,11 @@ from neaf.spec.architecture import Architecture
 from neaf.spec.errors import OptionError
 from neaf.spec.limits import (
     MAX_BITRATE_KBPS,
+    MAX_CHANNELS,
     MAX_DURATION_S,
     MAX_QUALITY,
     MAX_RATE_HZ,
+    MAX_SAMPLES,
     MAX_SNR_DB,
     MIN_RATE_HZ,
 )
@@ -87,6 +89,8 @@ class DecodeOptions(Options):
     format: FileFormat = "wav"
     sample_format: SampleFormat | None = None
     salvage: bool = False
+    frames: int | None = None
+    channels: int | None = None
 
     def __post_init__(self) -> None:
         _check_choice("render", self.render, Render)
@@ -99,6 +103,10 @@ class DecodeOptions(Options):
                 raise OptionError(f"{name} must be 0 or more seconds, not {seconds!r}")
         if self.end is not None and self.end <= self.start:
             raise OptionError(f"end ({self.end} s) must come after start ({self.start} s)")
+        _check_count("frames", self.frames, MAX_SAMPLES)
+        _check_count("channels", self.channels, MAX_CHANNELS)
+        if self.end is not None and self.frames is not None:
+            raise OptionError("give end or frames, not both")
 
 
 def check_rate(rate: object) -> None:
@@ -115,6 +123,12 @@ def _is_number(value: object) -> bool:
 def _check_choice(name: str, value: object, choices: object) -> None:
     if value is not None and value not in get_args(choices):
         raise OptionError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")
+
+
+def _check_count(name: str, value: object, most: int) -> None:
+    is_whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if value is not None and not (is_whole and 0 < value <= most):  # type: ignore[operator]
+        raise OptionError(f"{name} must be a whole number from 1 to {most}, not {value!r}")
 
 
 def _check_positive(name: str, value: float | None, most: float, unit: str) -> None:

@@ -20,6 +20,7 @@ from neaf.codec.audio.recording import Samples, Source
 from neaf.codec.audio.tags.tag_set import TagSet
 from neaf.codec.audio.track import BLOCK_FRAMES, Faults, Track, UnreadableError, check_unchanged
 from neaf.codec.audio.window import Window
+from neaf.spec.errors import UNKNOWN_FORMAT
 from neaf.spec.limits import check_size
 from neaf.spec.options import SampleFormat
 from neaf.spec.samples import to_float
@@ -84,7 +85,7 @@ def open_ffmpeg(file: Window, framing: Framing, itunsmpb: str) -> Iterator[Track
         raise UnreadableError(
             "this MP4 or M4A has no readable index; it is damaged, or was cut short unfinished"
             if file.at(4, 4) == b"ftyp"
-            else "this is not an audio or video file in a known format, or its header is damaged"
+            else UNKNOWN_FORMAT
         ) from error
     with container:
         kind, faults = container.format.name.split(",")[0], Faults()

@@ -40,6 +40,8 @@ class Export:
 
     def __init__(self, decoding: Decoding, options: DecodeOptions) -> None:
         source, frames = decoding.source, len(decoding.frames)
+        if decoding.channels != source.channels:
+            source = replace(source, channels=decoding.channels, layout="")
         _check_format(options, decoding.rate, frames)
         self.media_type = _MEDIA_TYPES[options.format]
         self.gaps = decoding.gaps
@@ -50,7 +52,7 @@ class Export:
         self._decoding, self._format = decoding, options.format
         self._speakers, self._speaker_mask = arrange(source), speaker_mask(source)
         self.warnings: list[str] = []
-        self._written = self._describe(options)
+        self._written = self._describe(source, options)
         self._head = self._tail = b""
         self._frame_bytes = source.channels * SAMPLE_BYTES[self.sample_format]
         data_bytes = frames * self._frame_bytes
@@ -103,10 +105,9 @@ class Export:
             file.seek(end)
         return size
 
-    def _describe(self, options: DecodeOptions) -> Source:
+    def _describe(self, source: Source, options: DecodeOptions) -> Source:
         """The output as a source, with what travels with the audio in its new places."""
         decoding, damage = self._decoding, list[str]()
-        source = decoding.source
         if options.format == "ogg" and not fits_vorbis(source):
             raise OptionError(f"ogg cannot hold the layout {source.layout}; use flac or wav")
         if options.format != "raw":
@@ -122,7 +123,6 @@ class Export:
         return replace(
             source,
             rate=self.rate,
-            channels=self.channels,
             frames=self.frames,
             sample_format=self.sample_format,
             attachments=replace(source.attachments, markers=tuple(held)),

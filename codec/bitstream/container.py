@@ -1,5 +1,7 @@
 """The audio tensor of a bitstream: checksums, index, weights and chunks. See docs/container.md."""
 
+import io
+from collections import deque
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -28,6 +30,7 @@ __all__ = [
     "Header",
     "file_bytes",
     "pack",
+    "pack_emptying",
 ]
 
 VERSIONS = range(1, VERSION + 1)
@@ -56,6 +59,19 @@ def file_bytes(model: ModelName, source: Source, chunk_count: int, content_bytes
 
 
 def pack(model: ModelName, source: Source, fitted: Fitted, version: int = VERSION) -> bytes:
+    return b"".join(_pieces(model, source, fitted, version))
+
+
+def pack_emptying(model: ModelName, source: Source, fitted: Fitted) -> bytes:
+    """Takes the chunks out of `fitted` as it packs them, so that they are never held twice."""
+    pieces, file = deque(_pieces(model, source, fitted, VERSION)), io.BytesIO()
+    fitted.chunks.clear()
+    while pieces:
+        file.write(pieces.popleft())
+    return file.getvalue()  # which hands over its buffer
+
+
+def _pieces(model: ModelName, source: Source, fitted: Fitted, version: int) -> list[bytes]:
     ends = list(accumulate(map(len, [fitted.weights, *fitted.chunks])))
     tensor_bytes = _tensor_bytes(len(fitted.chunks), ends[-1])
     attachments = pack_attachments(source.attachments)
@@ -65,7 +81,7 @@ def pack(model: ModelName, source: Source, fitted: Fitted, version: int = VERSIO
         for number, (start, payload) in enumerate(zip(ends[:-1], fitted.chunks, strict=True))
     )
     front = header.front(tensor_bytes) + checksum(fitted.weights)
-    return b"".join([front, index, fitted.weights, *fitted.chunks, attachments])
+    return [front, index, fitted.weights, *fitted.chunks, attachments]
 
 
 class Container:

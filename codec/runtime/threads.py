@@ -1,5 +1,7 @@
 """Work on a stream of items in threads, in order and in bounded memory."""
 
+import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +12,8 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+CORES_VARIABLE = "NUMBA_NUM_THREADS"
 
 _SAMPLES_IN_FLIGHT = 2**23  # more keeps more cores busy; fewer takes less memory
 
@@ -34,9 +38,10 @@ def check_cancelled() -> None:
 
 
 def core_count() -> int:
-    import numba
-
-    return int(vars(numba.config)["NUMBA_NUM_THREADS"])  # follows CPU affinity, or that variable
+    """By numba's rule, without the time that importing numba takes."""
+    if (given := os.environ.get(CORES_VARIABLE, "")).isdecimal():
+        return max(int(given), 1)
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def map_threads(samples_each: int) -> int:

@@ -12,6 +12,7 @@ _EXPOSED = (
     *("Accept-Ranges", "Content-Disposition", "Content-Length", "Content-Range", "ETag"),
     *("Location", "Preference-Applied", "Retry-After", "WWW-Authenticate"),
     *("Neaf-Job-Id", "Neaf-Bitrate", "Neaf-Snr", "Neaf-Device", "Neaf-Warnings"),
+    "Neaf-Weights",
     *("Neaf-Rate", "Neaf-Channels", "Neaf-Frames", "Neaf-Sample-Format", "Neaf-Gaps"),
 )
 

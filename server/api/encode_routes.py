@@ -179,6 +179,7 @@ def _send_bitstream(
         "Neaf-Device": job.device or "",
         "Neaf-Bitrate": json.dumps(result.bitrate),
         "Neaf-Snr": json.dumps(result.snr),
+        "Neaf-Weights": result.weights,
     }
     if job.warnings:
         headers["Neaf-Warnings"] = json.dumps(job.warnings)

@@ -16,7 +16,8 @@ from dbos import DBOS
 from dbos import error as dbos_error
 from sqlalchemy.exc import IntegrityError, OperationalError
 
-from neaf.codec import encode_recording, estimate_s, open_audio
+from neaf.codec import estimate_s, open_audio
+from neaf.codec.encoder import encode_plain
 from neaf.server.jobs.lanes import LANES, SLOWEST_LANE, lane_for
 from neaf.server.jobs.records import JobProgress, JobRecord
 from neaf.server.jobs.store import PROGRESS_EVENT, JobStore
@@ -147,7 +148,7 @@ class JobAttempt:
             )
             self._state.warnings = list(recording.warnings)
             self._apply_estimate(estimate_s(recording.source, options))
-            encoded = encode_recording(
+            data, report = encode_plain(
                 recording,
                 options,
                 device=self._context.device,
@@ -156,17 +157,17 @@ class JobAttempt:
                     self._context.jobs, blobs, request, self._note_checkpoint
                 ),
             )
-        self._state.warnings = list(encoded.report.warnings)
-        self._state.device = encoded.report.device
+        self._state.warnings = list(report.warnings)
+        self._state.device = report.device
         result = Result(
-            size=len(encoded),
-            sha256=hashlib.sha256(encoded).hexdigest(),
+            size=len(data),
+            sha256=hashlib.sha256(data).hexdigest(),
             duration_s=recording.source.duration_s,
-            bitrate=encoded.report.bitrate,
-            snr=encoded.report.snr,
-            weights=encoded.report.weights,
+            bitrate=report.bitrate,
+            snr=report.snr,
+            weights=report.weights,
         )
-        blobs.put(request.bitstream(result), bytes(encoded))
+        blobs.put(request.bitstream(result), data)
         self._publish()  # if the job has gone meanwhile, this is the last chance to clean up
         return result
 

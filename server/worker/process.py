@@ -112,6 +112,7 @@ class WorkerProcess:
                 raise _interrupted(request, error) from None
             finally:
                 self._working_on.remove(request.id)
+                DBOS.wake_queue(FASTEST_LANE)  # or its next job would wait for the next poll
 
         self._context.jobs.register_lanes()
         DBOS.launch()

@@ -109,6 +109,9 @@ def test_info_shows_tags_and_layout_as_plain_text(neaf, where):
         ("decode clip.safetensors -o x.flac --rate 700000", "wav takes every rate"),
         ("decode clip.safetensors --start 9", "past the recording's end"),
         ("decode clip.safetensors -o /dev/full", "No space left"),
+        ("decode clip.safetensors --end 1 --frames 9", "not both"),
+        ("decode clip.safetensors --channels 3", "1, 2 or the recording's own"),
+        ("decode . -o all.wav", "must name a folder"),
         ("info talk.wav", "not a neaf bitstream"),
     ],
 )
@@ -140,17 +143,83 @@ def test_a_failure_keeps_the_file_that_it_was_to_replace(neaf):
     assert Path("talk.wav").read_bytes() == WAV
 
 
-def test_a_folder_is_mirrored_past_a_bad_file(neaf, where):
-    Path("in/deep").mkdir(parents=True)
-    for name in "a.wav", "deep/b.wav", "deep/b.flac", "z.1.wav", ".hidden.wav":
-        Path("in", name).write_bytes(WAV)
-    Path("in/cover.jpg").write_bytes(b"no audio here")
-    said = neaf("encode", "in", "talk.wav", "-o", "out", *where, status=1).err
-    assert "neaf: in/cover.jpg: this is not an audio" in said
-    assert said.endswith("5 encoded, 1 failed\n")
-    names = "a", "deep/b.wav", "deep/b.flac", "z.1", "talk"
+def put(contents):
+    for name, content in contents.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(content)
+
+
+def test_a_folder_is_mirrored_past_a_bad_file_and_finished_by_a_second_run(neaf, where):
+    good = "a.wav", "deep/b.wav", "deep/b.flac", "z.1.wav", "unnamed", ".hidden.wav"
+    put({f"in/{name}": WAV for name in good} | {"in/bad.wav": b"no audio here"})
+    put({"in/cover.jpg": image(), "in/a.cue": "TITLE Füür".encode("utf-16"), "in/a.lab": b"0 1 a"})
+    np.save("in/a.npy", np.arange(99))
+    command = "encode", "in", "talk.wav", "-o", "out", "--jobs", "2", *where
+    said = neaf(*command, status=1).err
+    assert "neaf: in/bad.wav: this is not an audio" in said
+    names = "a", "deep/b.wav", "deep/b.flac", "z.1", "unnamed", "talk"
     assert files("out") == {f"out/{name}.safetensors" for name in names}
     assert {inspect(name).frames for name in files("out")} == {len(AUDIO)}
+    size, whole = sum(Path(name).stat().st_size for name in files("out")), 6 * len(WAV)
+    assert said.splitlines()[-1].startswith(
+        "6 encoded, 1 failed, 4 skipped as not recordings;"
+        f" {size:,} bytes from {whole:,}, {size / whole:.1%} of the input"
+    )
+    put({"in/bad.wav": WAV})
+    assert "1 encoded, 0 failed, 6 skipped as already there" in neaf(*command, "-j1").err
+    assert "0 encoded, 0 failed, 7 skipped as already there" in neaf(*command, "-j1").err
+    put({"out/a.safetensors": b"precious"})
+    assert "out/a.safetensors exists" in neaf(*command, "-j1", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("folders", "mirrored"), [("cd1 x/cd2", "cd1 cd2"), ("x/a/wav x/b/wav", "a/wav b/wav")]
+)
+def test_several_folders_are_decoded_under_their_names(neaf, where, folders, mirrored):
+    for name in folders.split():
+        put({f"{name}/deep/1.safetensors": short_bitstream(), f"{name}/notes.txt": b"x"})
+    command = "decode", *folders.split(), "-o", "out", "--format", "flac", "-j1", *where
+    assert "2 decoded, 0 failed, 2 skipped as not bitstreams; " in neaf(*command).err
+    assert files("out") == {f"out/{name}/deep/1.flac" for name in mirrored.split()}
+    assert {soundfile.info(name).format for name in files("out")} == {"FLAC"}
+    assert "0 decoded, 0 failed, 2 skipped as already there" in neaf(*command).err
+    assert "2 decoded" in neaf(*command, "--force").err
+
+
+def test_info_goes_through_a_folder_in_order(neaf, where):
+    put({f"in/{n}.safetensors": short_bitstream()[: -1 if n == 3 else None] for n in range(9)})
+    output = neaf("info", "in", "--json", "--jobs", "2", *where, status=1)
+    listed = [json.loads(line)["file"] for line in output.out.splitlines()]
+    assert listed == [f"in/{n}.safetensors" for n in range(9) if n != 3]
+    assert "in/3.safetensors: the bitstream is truncated" in output.err
+    assert "8 checked, 1 failed" in output.err
+
+
+def test_decode_takes_frames_and_channels(neaf, where):
+    put({"long": long_bitstream()})
+    crop = {"rate": 16_000, "start": 35.5, "frames": 16_000, "channels": 1}
+    neaf("decode", "long", *(f"--{name}={value}" for name, value in crop.items()), *where)
+    assert np.array_equal(read("long.wav")[0], decode("long", **crop).samples)
+
+
+@pytest.mark.parametrize("command", ["info clip.safetensors", "tag clip.safetensors --clear"])
+def test_what_decodes_nothing_loads_no_heavy_library(command):
+    absent = "sys.modules.update(dict.fromkeys(['numba', 'torch', 'scipy', 'av', 'httpx']))"
+    script = f"import sys; {absent}; from neaf.cli.main import main; main()"
+    subprocess.run([sys.executable, "-c", script, *command.split()], check=True)
+
+
+def test_an_interrupted_batch_ends_its_processes_and_leaves_nothing_behind():
+    for name in "abc":
+        os.mkfifo(name)
+    before = files()
+    with subprocess.Popen([NEAF, "encode", *"abc", "-j2"], stderr=subprocess.PIPE) as process:
+        with Path("a").open("wb"), Path("b").open("wb"):
+            assert len(files() - before) == 2
+            process.terminate()
+            assert process.communicate(timeout=60)[1] == b""  # so no process holds the pipe
+        assert process.returncode == 128 + signal.SIGTERM
+    assert files() == before
 
 
 def test_inputs_that_would_share_an_output_are_refused(neaf):

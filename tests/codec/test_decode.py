@@ -5,12 +5,14 @@ from functools import cache
 import numpy as np
 import pytest
 import soxr
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from neaf.codec import OptionError, decode, encode, inspect, open_field
+from neaf.codec.audio.mixing import Mixer
+from neaf.spec.source import Source
 from tests.clips import LONG_AUDIO, LONG_RATE, LONG_S, long_bitstream, short_bitstream
-from tests.forgery import parts
+from tests.forgery import flipped, parts
 from tests.signals import music, snr_db, tone
 
 
@@ -54,6 +56,48 @@ def test_a_range_equals_that_part_of_the_whole(rate, start, length):
     part = decode(long_bitstream(), rate=rate, start=start, end=start + length).samples
     first, stop = (math.floor(seconds * rate + 0.5) for seconds in (start, start + length))
     assert np.array_equal(part, whole(rate)[first:stop])
+
+
+@given(
+    st.sampled_from([LONG_RATE, 11_025, 16_000]), st.floats(0, LONG_S - 1e-9), st.integers(1, 9_000)
+)
+@example(16_000, LONG_S - 0.1, 80_000)
+def test_frames_is_exact_and_pads_with_silence(rate, start, frames):
+    crop = decode(long_bitstream(), rate=rate, start=start, frames=frames).samples
+    expected = whole(rate)[math.floor(start * rate + 0.5) :][:frames]
+    assert np.array_equal(crop, np.pad(expected, ((0, frames - len(expected)), (0, 0))))
+
+
+@pytest.mark.parametrize("render", ["resample", "field"])
+@pytest.mark.parametrize("rate", [4_000, LONG_RATE, 11_025])
+def test_mono_is_the_mean_and_stereo_copies_it(rate, render):
+    crop = {"rate": rate, "render": render, "start": LONG_S - 0.2, "frames": 3_000}
+    mono = decode(long_bitstream(), channels=1, **crop).samples
+    assert np.allclose(mono[:, 0], decode(long_bitstream(), **crop).samples.mean(1), atol=1e-6)
+    alone = decode(short_bitstream()).samples
+    assert np.array_equal(decode(short_bitstream(), channels=2).samples, alone.repeat(2, 1))
+
+
+def test_stereo_keeps_each_speaker_on_its_side():
+    surround = Source(48_000, 6, 6, layout="5.1")
+    left, right, centre, bass, back_left, _ = Mixer(surround, 2)(np.eye(6, dtype=np.float32))
+    assert left[0] > centre[0] == centre[1] == back_left[0] > 0
+    assert left[1] == right[0] == back_left[1] == bass.max() == 0
+
+
+@pytest.mark.parametrize("rate", [5_000, 8_000, 11_025])
+def test_a_crop_reads_only_the_chunks_that_are_heard_in_it(rate):
+    data = encode(music(3, 8_000), 8_000, chunk_s=1, effort="fast")
+    field, (_, fitted) = open_field(data), parts(data)
+    hurt = flipped(flipped(data, len(data) - 1), len(data) - sum(map(len, fitted.chunks)))
+    assert len(fitted.chunks) == 3
+    reach_s = 0.03  # of the resampler
+    span = {
+        "start": field.extent(0).stop / 8_000 + reach_s,
+        "end": field.extent(2).start / 8_000 - reach_s,
+    }
+    crop, first = decode(hurt, rate=rate, **span).samples, round(span["start"] * rate)
+    assert np.array_equal(crop, decode(data, rate=rate).samples[first:][: len(crop)])
 
 
 def level_db(samples, rate, low_hz, high_hz):
@@ -104,6 +148,9 @@ def test_the_field_takes_times_of_any_shape_and_order():
         ({"start": 0.25}, "past the recording's end"),
         ({"start": 0.2, "end": 0.1}, "after start"),
         ({"end": math.nan}, "end"),
+        ({"frames": 0}, "frames"),
+        ({"frames": 1.5}, "frames"),
+        ({"channels": True}, "channels"),
         ({"render": "magic"}, "resample, field"),
     ],
 )

@@ -29,7 +29,7 @@ def install():
 
     from neaf import codec
 
-    encode_recording, estimate_s = codec.encode_recording, codec.estimate_s
+    encode_plain, estimate_s = codec.encoder.encode_plain, codec.estimate_s
 
     def estimated(source, options):
         comment = source.tags.get("comment", "")
@@ -38,7 +38,7 @@ def install():
     def faulty(recording, options, *, device, progress, checkpoints):
         fault, _, name = recording.source.tags.get("title", "").partition(" ")
         if fault not in ("hold", "crawl", "poison", "gpu", "bug"):
-            return encode_recording(
+            return encode_plain(
                 recording, options, device=device, progress=progress, checkpoints=checkpoints
             )
         events, began = [], time.monotonic()
@@ -81,11 +81,11 @@ def install():
         if fault == "bug":
             raise ZeroDivisionError("a secret of the worker's")
         with patch(SECTION_SAMPLES, 1) if "artist" in recording.source.tags else nullcontext():
-            return encode_recording(
+            return encode_plain(
                 recording, options, device=device, progress=hold, checkpoints=Noted()
             )
 
-    codec.encode_recording, codec.estimate_s = faulty, estimated
+    codec.encoder.encode_plain, codec.estimate_s = faulty, estimated
     if "COLD_WORKERS" in os.environ:
         codec.warm_up = lambda: None
 
