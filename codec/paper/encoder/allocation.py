@@ -1,15 +1,16 @@
 """Bit allocation: reverse water-filling over the spectra of all segments."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from neaf.codec.audio.recording import Recording
-from neaf.codec.paper.encoder.batch import read_segments
-from neaf.codec.paper.encoder.spectrum import masking
+from neaf.codec.paper.encoder.hearing import error_weights, lambda_of
 from neaf.codec.paper.format.segmentation import Doubles, Segmentation
+from neaf.spec.options import EncodeOptions
 
 # The noise levels tried, in octaves of a coefficient's power, with the recording's peak at 1.
 _OCTAVES = np.arange(-64, 32, 0.25)
@@ -27,12 +28,17 @@ class Allocation:
     bandwidth: int  # the highest frequency that matters, in cycles to a span
 
 
+def read_segments(recording: Recording, hop: int, span: int, segments: range) -> Doubles:
+    """(segments, channels, span), with the recording's peak at 1."""
+    audio = recording.read(segments.start * hop, (segments.stop - 1) * hop + span)
+    return sliding_window_view(audio.astype(np.float64) / (recording.peak or 1), span, 0)[::hop]
+
+
 def allocate_bits(
     recording: Recording,
     segmentation: Segmentation,
-    listening: bool,
+    options: EncodeOptions,
     bits: float | None,
-    snr_db: float | None,
     progress: Callable[[float], None],
 ) -> Allocation:
     spent, lost = np.zeros((2, segmentation.chunk_count, len(_OCTAVES)), np.float32)
@@ -47,19 +53,20 @@ def allocate_bits(
         )
         energies[chunk] = np.square(audio).sum()
         power = np.abs(np.fft.rfft(audio, norm="ortho")) ** 2
-        power /= (
-            masking(torch.from_numpy(power.sum(1) / segmentation.span), listening).numpy()[:, None]
-            ** 2
-        )
+        if options.for_listening:
+            power *= error_weights(recording, segmentation, segments)[:, None]
         loudest = np.maximum(loudest, power.max((0, 1)))
         segment_bits, lost[chunk] = _curves(power.reshape(len(segments), -1))
         spent[chunk], busiest = segment_bits.sum(0), np.maximum(busiest, segment_bits.max(0))
         progress((chunk + 1) / segmentation.chunk_count)
 
-    if bits is not None:  # the coarsest level that spends them all
-        enough = spent.sum(0) >= max(bits, 1)
-    else:
-        enough = lost.sum(0) <= energies.sum() * 10 ** (-(snr_db or 0) / 10)
+    enough = np.zeros(len(_OCTAVES), bool)  # the coarsest level that meets any goal is taken
+    if bits is not None:
+        enough |= spent.sum(0) >= max(bits, 1)
+    if options.quality is not None:
+        enough |= np.exp2(_OCTAVES) * math.log(4) * lambda_of(options.quality, options.model) <= 1
+    elif bits is None:
+        enough |= lost.sum(0) <= energies.sum() * 10 ** (-(options.snr or 0) / 10)
     level = max(int(enough.sum()) - 1, 0)
     heard = np.flatnonzero(loudest > 2 ** (_OCTAVES[level] - _BELOW_NOISE))
     chunk_bits, errors = (curve[:, level].astype(np.float64) for curve in (spent, lost))

@@ -2,29 +2,25 @@
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from neaf.codec.audio.recording import Recording
+from neaf.codec.paper.encoder.allocation import read_segments
+from neaf.codec.paper.encoder.hearing import error_weights
+from neaf.codec.paper.encoder.plan import Plan
 from neaf.codec.paper.encoder.training import TrainingSet
-from neaf.codec.paper.format.segmentation import Doubles, Segmentation
+from neaf.codec.paper.format.segmentation import Doubles
 from neaf.codec.paper.format.syntax import GAINS_PER_OCTAVE
 
 _FAINTEST = 1e-9  # of the recording's peak: a segment below this is left silent
-
-
-def read_segments(recording: Recording, hop: int, span: int, segments: range) -> Doubles:
-    """(segments, channels, span), with the recording's peak at 1."""
-    audio = recording.read(segments.start * hop, (segments.stop - 1) * hop + span)
-    return sliding_window_view(audio.astype(np.float64) / (recording.peak or 1), span, 0)[::hop]
+_MASKING = 0.5  # where noise has no frequency, its power follows this power of the signal's
 
 
 class SegmentBatch:
     """Energies and errors here are sums of squares, with the recording's peak at 1."""
 
-    def __init__(
-        self, recording: Recording, segmentation: Segmentation, chunks: range, device: str
-    ) -> None:
+    def __init__(self, recording: Recording, plan: Plan, chunks: range, device: str) -> None:
+        segmentation = plan.segmentation
         self.segmentation, self.chunks = segmentation, chunks
         segments = segmentation.segments_of(chunks)
         audio = read_segments(recording, segmentation.hop, segmentation.span, segments)
@@ -45,20 +41,28 @@ class SegmentBatch:
         self.windows = moved(windows * self.live[..., None])
         times = torch.tensor(segmentation.times(offsets), device=device)
         self.examples = TrainingSet(times, moved(targets / scales), self.windows.square())
+        weights = np.ones((len(segments), 1))
+        if plan.listening and plan.from_spectrum:
+            weights = error_weights(recording, segmentation, segments)
+        elif plan.listening:
+            weights = (np.square(targets).mean((1, 2))[:, None] + 1e-20) ** -_MASKING
+        # The noise that is allowed at each frequency, as an amplitude.
+        self.tolerance = moved(weights**-0.5).expand(-1, segmentation.span // 2 + 1)
         self.energy = self.errors(torch.zeros_like(self.windows))[1]
 
-    def errors(self, outputs: Tensor) -> tuple[Tensor, float]:
-        """Each segment's own error, and a tight bound on the batch's part of the decoded error."""
+    def errors(self, outputs: Tensor) -> tuple[float, float]:
+        """The error as the tune weighs it, and a tight bound on the batch's part of the plain."""
         errors = ((outputs - self.examples.targets) * self.windows * self.scales).double()
         errors = errors.nan_to_num(1e30, 1e30, 1e30)
-        own = errors.square().sum((1, 2))
+        spectra = torch.view_as_real(torch.fft.rfft(errors, norm="ortho"))
+        weighted = 2 * (spectra.square().sum((1, 3)) / self.tolerance.square()).sum()
         heads, tails = (
             errors[..., : self.segmentation.overlap],
             errors[..., self.segmentation.hop :],
         )
-        total = own.sum() + 2 * (heads[1:] * tails[:-1]).sum()
+        total = errors.square().sum() + 2 * (heads[1:] * tails[:-1]).sum()
         if self.chunks.start > 0:  # the other half of these joins is in another batch
             total += heads[0].square().sum()
         if self.chunks.stop < self.segmentation.chunk_count:
             total += tails[-1].square().sum()
-        return own, float(total)
+        return float(weighted), float(total)

@@ -12,7 +12,8 @@ from neaf.codec.paper.encoder import spectrum
 from neaf.codec.paper.encoder.batch import SegmentBatch
 from neaf.codec.paper.encoder.initialisation import initialise
 from neaf.codec.paper.encoder.plan import Plan
-from neaf.codec.paper.encoder.quantiser import Quantiser
+from neaf.codec.paper.encoder.pursuit import start_sinusoids
+from neaf.codec.paper.encoder.quantiser import Quantiser, scale_factor_at
 from neaf.codec.paper.encoder.rounding import Rounding
 from neaf.codec.paper.encoder.training import Training
 from neaf.codec.paper.format.syntax import SCALE_FACTORS_PER_OCTAVE
@@ -71,12 +72,10 @@ class Compressor:
 
     def _start(self) -> spectrum.Tolerance:
         if not self.plan.from_spectrum:
-            return spectrum.loudness_tolerance(self.batch, self.plan.listening)
+            return spectrum.Tolerance.flat(self.batch.tolerance[:, :1])
         if self.plan.segmentation.periodic:
-            return spectrum.start_series(self.network, self.batch, self.plan.listening)
-        return spectrum.start_sinusoids(
-            self.network, self.batch, self.plan.listening, lambda s: self._report(s * _START_SHARE)
-        )
+            return spectrum.start_series(self.network, self.batch)
+        return start_sinusoids(self.network, self.batch, lambda s: self._report(s * _START_SHARE))
 
     def _report(self, share: float = 0) -> None:
         self.share = max(self.share, share)
@@ -92,12 +91,15 @@ class Compressor:
             report(share)
             quantiser.settle(0.5 / (1 + total - self.training.step))
 
-        limited = (self.target.size, self.target.error) != (None, None)
+        limited = (self.target.size, self.target.error, self.plan.lmbda) != (None, None, None)
+        finest = 0
+        if self.plan.lmbda is not None:
+            finest = bisect_left(_SCALE_FACTORS, scale_factor_at(self.plan.lmbda))
         reviews = _SPECTRUM_REVIEWS if self.plan.from_spectrum else _RANDOM_REVIEWS
         for share in reviews if limited else [1.0]:
             self.training.run(round(share * total), report, self._report)
             quantiser.measure(self.generator)
-            rounding = self._search(_SCALE_FACTORS, partial(Rounding.at, quantiser))
+            rounding = self._search(_SCALE_FACTORS, partial(Rounding.at, quantiser), finest)
             yield rounding
             quantiser.drop_units(rounding.values)
             quantiser.step_sizes, self.training.constraint = rounding.step_sizes, quantiser
@@ -116,13 +118,16 @@ class Compressor:
         yield self._search(_DEAD_ZONES, trim)
 
     def _search(
-        self, settings: Sequence[Candidate], make: Callable[[Candidate], Rounding]
+        self, settings: Sequence[Candidate], make: Callable[[Candidate], Rounding], finest: int = 0
     ) -> Rounding:
-        """Of `settings`, which run from fine to coarse, the one that just meets the target."""
+        """Of `settings`, which run from fine to coarse, the one that just meets the target.
+        Those before `finest` exceed the quality, and serve only to avoid silence."""
         size, allowed = self.target.size, self.target.error or 0.0
-        if size is not None:
-            index = bisect_left(settings, True, key=lambda setting: make(setting).size <= size)
-            rounding = make(settings[min(index, len(settings) - 1)])
+        if size is not None or self.plan.lmbda is not None:
+            rounding = make(settings[finest])
+            if size is not None and (self.plan.lmbda is None or rounding.size > size):
+                index = bisect_left(settings, True, finest, key=lambda s: make(s).size <= size)
+                rounding = make(settings[min(index, len(settings) - 1)])
             if not self._wrongly_silent(rounding):
                 return rounding
             allowed = AUDIBLE * self.batch.energy
@@ -137,7 +142,9 @@ class Compressor:
         return self.target.must_sound and not rounding.error <= AUDIBLE * self.batch.energy
 
     def _rank(self, rounding: Rounding) -> tuple[float, ...]:
-        if self.target.size is None:
+        size, lmbda = self.target.size, self.plan.lmbda
+        if size is None and lmbda is None:
             return max(rounding.error, self.target.error or 0), rounding.size
-        excess = max(rounding.size, self.target.size)
-        return self._wrongly_silent(rounding), excess, rounding.weighted_error
+        excess = 0 if size is None else max(rounding.size - size, 0)
+        bits_as_error = 0 if lmbda is None else 8 * rounding.size / lmbda
+        return self._wrongly_silent(rounding), excess, rounding.weighted_error + bits_as_error

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from neaf.codec.audio.recording import Source
 from neaf.codec.model import Task
 from neaf.codec.paper.encoder.allocation import Allocation, allocate_bits
+from neaf.codec.paper.encoder.hearing import lambda_of
 from neaf.codec.paper.encoder.initialisation import draw_cycles
 from neaf.codec.paper.encoder.recipes import Recipe, from_spectrum, tuned
 from neaf.codec.paper.format.segmentation import MAX_HOP, Segmentation, most_chunk_segments
@@ -32,6 +33,7 @@ _SINE_FREQUENCIES = 2
 _LATER_HARMONICS = 5, 3  # of a Fourier-KAN's hidden and last layers, as in the paper
 _BATCHES_PER_EPOCH, _LEAST_BATCH, _MOST_BATCH = 8, 64, 2048  # smaller is quicker, but noisier
 _SNR_DB_PER_KBIT = 20_000  # a first guess at the bitrate: 20 dB for each bit to a sample
+_KBPS_PER_QUALITY = 8  # likewise, for each channel
 _DRAFT_BITS_PER_KBIT = 1500  # a first guess: the busiest segment has 1.5 times the average
 _EPOCHS = {"fast": 4, "normal": 16, "best": 80}
 _LEAST_STEPS = {"fast": 200, "normal": 600, "best": 3000}
@@ -45,6 +47,7 @@ class Plan:
     recipe: Recipe
     from_spectrum: bool
     listening: bool
+    lmbda: float | None  # for a constant quality
 
 
 def make_plan(
@@ -54,9 +57,7 @@ def make_plan(
     source, options = task.recording.source, task.options
     segmentation = draft_segmentation(source, options, attempt)
     bits = None if task.room is None else 8 * task.room(segmentation.chunk_count)
-    allocation = allocate_bits(
-        task.recording, segmentation, options.for_listening, bits, options.snr, progress
-    )
+    allocation = allocate_bits(task.recording, segmentation, options, bits, progress)
     if options.architecture is None:
         if segmentation.periodic:
             highest = min(
@@ -69,7 +70,8 @@ def make_plan(
         else:
             sounding = max(1, segmentation.segment_count * (allocation.bits > 0).mean())
             busiest = min(allocation.busiest, _BUSIEST * allocation.bits.sum() / sounding)
-            busiest *= (_SNR_UNITS if bits is None else 1) * _RETRY_GROWTH**attempt
+            is_sized = bits is not None and options.quality is None
+            busiest *= (1 if is_sized else _SNR_UNITS) * _RETRY_GROWTH**attempt
             shape = replace(segmentation.architecture, width=_units(busiest, segmentation))
         segmentation = replace(segmentation, architecture=shape)
     return plan_of(segmentation, options), allocation
@@ -84,12 +86,15 @@ def plan_of(segmentation: Segmentation, options: EncodeOptions) -> Plan:
         batch = min(max(segmentation.span // _BATCHES_PER_EPOCH, _LEAST_BATCH), _MOST_BATCH)
         steps = max(_LEAST_STEPS[effort], _EPOCHS[effort] * segmentation.span // batch)
         recipe = tuned(shape, steps, batch, segmentation.span)
-    return Plan(segmentation, recipe, options.architecture is None, options.for_listening)
+    lmbda = None if options.quality is None else lambda_of(options.quality, options.model)
+    return Plan(segmentation, recipe, options.architecture is None, options.for_listening, lmbda)
 
 
 def draft_segmentation(source: Source, options: EncodeOptions, attempt: int = 0) -> Segmentation:
     """The segmentation, as far as it is known without reading the audio."""
     kbps = options.bitrate or (options.snr or 0) * source.channels * source.rate / _SNR_DB_PER_KBIT
+    if options.quality is not None:
+        kbps = min(kbps or math.inf, _KBPS_PER_QUALITY * (1 + options.quality) * source.channels)
     if options.architecture is not None:
         shape = Architecture.parse(options.model, options.architecture)
         shape.check_size(source.channels)
@@ -98,7 +103,12 @@ def draft_segmentation(source: Source, options: EncodeOptions, attempt: int = 0)
         if shape.encoding == "neff" and not shape.frequencies and octaves < shape.frequency_count:
             shape = replace(shape, frequencies=octaves)
         return _segment(
-            source, shape, hop, min(hop // _RANDOM_OVERLAP, _MOST_RANDOM_OVERLAP), periodic=False
+            source,
+            options,
+            shape,
+            hop,
+            min(hop // _RANDOM_OVERLAP, _MOST_RANDOM_OVERLAP),
+            periodic=False,
         )
     seconds, hops_to_overlap = _SEGMENTS[options.model]
     hop = _even_hop(source, min(max(seconds * source.rate, _LEAST_HOP), _MOST_HOP))
@@ -106,9 +116,9 @@ def draft_segmentation(source: Source, options: EncodeOptions, attempt: int = 0)
     if options.model == "fourier-kan":
         pyramid = Harmonics(max((hop + overlap) // 2, 1), *_LATER_HARMONICS)
         shape = replace(shape, width=source.channels, depth=2, harmonics=pyramid)
-        return _segment(source, shape, hop, overlap, periodic=True)
+        return _segment(source, options, shape, hop, overlap, periodic=True)
     shape = replace(shape, width=_MOST_UNITS, depth=1, frequencies=_SINE_FREQUENCIES, omega=1.0)
-    segmentation = _segment(source, shape, hop, overlap, periodic=False)
+    segmentation = _segment(source, options, shape, hop, overlap, periodic=False)
     width = _units(_DRAFT_BITS_PER_KBIT * kbps * hop / source.rate, segmentation)
     return replace(segmentation, architecture=replace(shape, width=width))
 
@@ -139,10 +149,17 @@ def _even_hop(source: Source, frames: float) -> int:
 
 
 def _segment(
-    source: Source, shape: Architecture, hop: int, overlap: int, *, periodic: bool
+    source: Source,
+    options: EncodeOptions,
+    shape: Architecture,
+    hop: int,
+    overlap: int,
+    *,
+    periodic: bool,
 ) -> Segmentation:
     count = -(-source.frames // hop)
-    most = max(1, min(CHUNK_FRAMES // hop, most_chunk_segments(shape, source.channels)))
+    wanted = count if options.chunk_s is None else round(options.chunk_s * source.rate / hop)
+    most = max(1, min(wanted, CHUNK_FRAMES // hop, most_chunk_segments(shape, source.channels)))
     even = -(-count // -(-count // most))
     return Segmentation(
         source, shape, draw_cycles(shape), hop, overlap * (count > 1), periodic, even

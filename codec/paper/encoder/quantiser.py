@@ -31,6 +31,11 @@ _VALUE_CODES = 4  # a value of size n costs about log2(1 + this * n) bits
 _EXPONENT_RANGE = 100
 
 
+def scale_factor_at(lmbda: float) -> int:
+    """Where a bit buys 1 / `lmbda` of weighted squared error."""
+    return round(-SCALE_FACTORS_PER_OCTAVE / 2 * math.log2(_ERROR_PER_BIT * lmbda))
+
+
 class Quantiser:
     """A network's step sizes. As a training constraint it also adds the rate term."""
 

@@ -51,7 +51,7 @@ class _Chunks:
 @one_thread()  # for the spectra and the searches, whose sums would vary with the cores
 def fit(task: Task) -> Fitted:
     segmentation, done = None, 0.0
-    for attempt in range(1 if task.room else _ATTEMPTS):
+    for attempt in range(1 if task.room or task.options.quality is not None else _ATTEMPTS):
         rate_control = _RateControl(task, attempt, done)
         if segmentation and segmentation.to_bytes() == rate_control.plan.segmentation.to_bytes():
             break  # the networks cannot grow any further
@@ -141,7 +141,7 @@ class _RateControl:
             done = (chunks.start + share * len(chunks)) / self.plan.segmentation.chunk_count
             self._report(_PLAN_SHARE + (1 - _PLAN_SHARE) * done)
 
-        batch = SegmentBatch(self.task.recording, self.plan.segmentation, chunks, self.task.device)
+        batch = SegmentBatch(self.task.recording, self.plan, chunks, self.task.device)
         target = self._target(chunks)
         payloads, error = [b""] * len(chunks), batch.energy
         if batch.live.any() and (target.size != 0 or target.must_sound):
@@ -156,14 +156,14 @@ class _RateControl:
         weights = allocation.bits if task.room else allocation.errors
         rest = weights[chunks.start :].sum()
         share = weights[chunks.start : chunks.stop].sum() / rest if rest else 1.0
+        last_chance = not self.chunks.sounds and not allocation.bits[chunks.stop :].any()
         if task.room:
             room = task.room(segmentation.chunk_count) - len(segmentation.to_bytes())
             if segmentation.source.duration_s < _SHORT_CLIP_S:
                 room = max(room, _LEAST_BYTES_PER_CHANNEL * segmentation.source.channels)
-            last_chance = not self.chunks.sounds and not allocation.bits[chunks.stop :].any()
             size = int(share * max(room - self.chunks.size, 0))
             return BatchTarget(size=size, must_sound=last_chance)
         if task.options.snr is None:
-            return BatchTarget()
+            return BatchTarget(must_sound=last_chance and task.options.quality is not None)
         allowed = _SNR_MARGIN * allocation.energies.sum() * 10 ** (-task.options.snr / 10)
         return BatchTarget(error=share * max(allowed - self.chunks.error, 0))

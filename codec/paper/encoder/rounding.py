@@ -64,7 +64,7 @@ class Rounding:
         return sum(map(len, self.payloads))
 
     @cached_property
-    def _errors(self) -> tuple[Tensor, float]:
+    def _errors(self) -> tuple[float, float]:
         weights = [value * step for value, step in zip(self.values, self.step_sizes, strict=True)]
         return self.quantiser.batch.errors(
             self.quantiser.outputs(weights) * self.live[:, None, None]
@@ -77,4 +77,4 @@ class Rounding:
     @property
     def weighted_error(self) -> float:
         """The error as the tune counts it."""
-        return float((self._errors[0] / self.quantiser.tolerance.segment[:, 0].square()).sum())
+        return self._errors[0]

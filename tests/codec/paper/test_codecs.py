@@ -92,6 +92,24 @@ def test_listening_keeps_a_quiet_passage_that_waveform_gives_up(model):
 
 
 @both_models
+def test_quality_sets_the_size_at_any_level_and_a_bitrate_is_only_its_ceiling(model):
+    audio = music(0.5, RATE)
+    low, high = (fast(audio, model, quality=quality) for quality in (0, 6))
+    assert len(high) > 1.4 * len(low)
+    assert high.report.snr > low.report.snr + 6 > 9
+    assert len(fast(1e-4 * audio, model, quality=6)) == pytest.approx(len(high), rel=0.15)
+    assert len(fast(audio, model, quality=6, bitrate=200)) == pytest.approx(len(high), rel=0.02)
+    ceiling = 0.7 * high.report.bitrate
+    assert 0.9 * ceiling < fast(audio, model, quality=6, bitrate=ceiling).report.bitrate <= ceiling
+
+
+@both_models
+def test_chunks_last_about_as_long_as_asked(model):
+    assert inspect(encoded(model)).chunks == 1
+    assert inspect(fast(music(1, RATE), model, quality=2, chunk_s=0.2)).chunks in (5, 6)
+
+
+@both_models
 def test_bits_go_where_they_are_needed(model, short_chunks):
     audio = np.concatenate([np.zeros((6000, 1), "f4"), music(0.25, RATE)])
     data = fast(audio, model, bitrate=8, tune="waveform")
@@ -101,9 +119,12 @@ def test_bits_go_where_they_are_needed(model, short_chunks):
 
 @both_models
 def test_joins_do_not_click(model, short_chunks):
+    """The tone masks errors near its own frequency, so those are filtered out."""
     audio = tone(1, RATE, hz=441)
-    error = np.abs(decode(fast(audio, model, bitrate=24)).samples[:, 0] - audio)
-    assert error.max() < 0.01
+    error = decode(fast(audio, model, bitrate=24)).samples[:, 0] - audio
+    notch = [1, -2 * np.cos(2 * np.pi * 441 / RATE), 1]
+    assert np.abs(error).max() < 0.03
+    assert np.abs(np.convolve(error, notch, "valid")).max() < 0.003
 
 
 @both_models

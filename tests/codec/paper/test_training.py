@@ -155,11 +155,11 @@ def test_cuda_fits_as_well_as_the_cpu():
 @pytest.mark.parametrize("architecture", [None, "width=4,depth=1"])
 def test_the_codecs_start_and_rate_term_stay_on_their_device(model, architecture, monkeypatch):
     """Only the searches for step sizes, between runs of steps, read from the device."""
-    monkeypatch.setattr(SegmentBatch, "errors", lambda *arguments: (None, 1.0))
+    monkeypatch.setattr(SegmentBatch, "errors", lambda *arguments: (1.0, 1.0))
     recording = array_recording(music(0.25, 1000, channels=2), 1000, None)
     options = EncodeOptions(model, bitrate=4, effort="fast", architecture=architecture)
     plan = plan_of(draft_segmentation(recording.source, options), options)
-    batch = SegmentBatch(recording, plan.segmentation, range(1), "meta")
+    batch = SegmentBatch(recording, plan, range(1), "meta")
     compressor = Compressor(batch, plan, BatchTarget(size=100), 1 << 27, lambda share: None)
     quantiser = compressor.quantiser
     quantiser.measure(compressor.generator)
