@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, get_args
 
 import httpx
 import numpy as np
@@ -30,11 +30,13 @@ from neaf.codec import (
     warm_up,
 )
 from neaf.codec.audio.recording import Samples
+from neaf.spec.options import PaperModel
 
 _REPEATS = 3  # of a job that is quick enough for chance to matter
 _QUICK_S = 2.0
 _REQUESTS_AT_ONCE = 4  # for a folder, as `neaf encode --server` sends it
 _VOICE_RATE_HZ = 16_000
+_PAPER_S = 1
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,15 @@ def run(speech: Path | None = None, minutes: float = 60, files: int = 1000, only
             for job in _jobs(Path(name), voice, minutes, files):
                 if only in job.label:
                     if not job.path.exists():  # its encode's row was left out
-                        _command(
-                            Timed("", "encode", job.path.with_suffix(".wav"), {"effort": "fast"})
-                        )
+                        _command(_quick_encode(job.path))
                     cells = (f"{_typical_s(partial(way, job)):.3g}" for way in ways)
                     print(f"| {job.label} | {' | '.join(cells)} |", flush=True)
+
+
+def _quick_encode(bitstream: Path) -> Timed:
+    """A paper model's clip is named after it."""
+    model = {"model": bitstream.stem} if bitstream.stem in get_args(PaperModel) else {}
+    return Timed("", "encode", bitstream.with_suffix(".wav"), {"effort": "fast"} | model)
 
 
 def _voice(path: Path | None) -> Audio:
@@ -116,11 +122,18 @@ def _jobs(folder: Path, voice: Audio, minutes: float, files: int) -> Iterator[Ti
     yield Timed("Encode 10 s, 48 kHz stereo", "encode", clip("song.wav", 10, 48_000, 2))
     yield Timed("Encode it to 30 dB SNR", "encode", clip("snr.wav", 10, 48_000, 2), {"snr": 30})
     yield Timed(f"Encode {long}, 16 kHz mono, fast", "encode", talk("long.wav", 60 * minutes), fast)
+    for model in get_args(PaperModel):
+        path = talk(f"{model}.wav", _PAPER_S)
+        label = f"{_PAPER_S} s, 16 kHz mono, {model}"
+        yield Timed(f"Encode {label}, fast", "encode", path, fast | {"model": model})
+        yield decoding(f"the {label}", model)
     yield decoding("the 0.3 s", "blip")
     yield decoding("the 8 kHz mono", "phone")
     yield decoding("the 5.1", "surround")
     yield decoding(f"the {long}", "long")
     yield decoding("1 s from its middle", "long", start=30 * minutes, end=30 * minutes + 1)
+    crop = {"start": 5, "frames": 16_000, "rate": 16_000, "channels": 1}
+    yield decoding("1 s of the 10 s stereo as 16 kHz mono", "song", **crop)
     yield decoding("the 10 s stereo to 16-bit WAV", "song")
     yield decoding("it to 24-bit WAV", "song", sample_format="s24")
     yield decoding("it to raw float", "song", format="raw", sample_format="f32")

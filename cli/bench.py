@@ -9,6 +9,7 @@ _BENCHMARKS = {
     "waveform": ("waveform", "The SNR of tune=waveform at given bitrates."),
     "tools": ("tools", "Where the bits go, and what each coding tool is worth."),
     "speed": ("speed", "Encode and decode time beside Opus."),
+    "bulk": ("bulk", "Crops, start-up, a first run and many short clips."),
     "streaming": ("streaming", "Memory, time and seeks on a long recording."),
     "sweep": ("sweep", "Each feature's time through library, command, HTTP and SDK."),
     "service": ("service", "The server's overhead, latency, durability and scaling."),

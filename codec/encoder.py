@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from neaf.codec.model import Task
 from neaf.codec.registry import load_encoder
 from neaf.codec.runtime.checkpoints import Checkpoints
 from neaf.codec.runtime.device import resolve_device, torch_defaults
+from neaf.codec.runtime.threads import brief
 from neaf.spec.errors import BitstreamError, FitError, LimitError, TargetError
 from neaf.spec.limits import MAX_FIT_S
 from neaf.spec.options import DecodeOptions, EncodeOptions
@@ -28,6 +28,7 @@ Progress = Callable[[float], None]
 
 _log = logging.getLogger(__name__)
 
+_BRIEF_FIT_S = 0.3  # so quick that no progress is due within it
 _ANNOUNCED_FIT_S = 60
 _REFITS = 8  # at most, to find a bitrate that works when the one asked for does not
 _UNTRIED_MARGIN = 1.5
@@ -85,7 +86,8 @@ def encode_plain(
     if uses_torch or device not in ("auto", "cpu"):  # a device that is named must be there
         device = resolve_device(device)
     device = device if uses_torch else "cpu"
-    _announce_if_slow(source, options, device)
+    seconds = estimate_s(source, options)
+    _announce_if_slow(seconds, options, device)
 
     def report_fit(share: float) -> None:
         report_share(_FIT_SHARE * min(share, 1))
@@ -94,7 +96,7 @@ def encode_plain(
     ceiling = None if options.bitrate is None else Ceiling(options.model, source, options.bitrate)
     room = None if ceiling is None else ceiling.room
     task = Task(recording, options, device, room, report_fit, checkpoints)
-    with torch_defaults() if uses_torch else nullcontext():
+    with torch_defaults() if uses_torch else brief(seconds < _BRIEF_FIT_S):
         return _encode(task, ceiling, report_share)
 
 
@@ -140,8 +142,7 @@ def warm_up(*, encoder: bool = True) -> None:
             decode(encode(noise, 8000, device="cpu", tune=tune, bitrate=8), rate=44_100)
 
 
-def _announce_if_slow(source: Source, options: EncodeOptions, device: str) -> None:
-    seconds = estimate_s(source, options)
+def _announce_if_slow(seconds: float, options: EncodeOptions, device: str) -> None:
     length = f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} hours"
     forecast = (
         f"fitting {options.model} at effort={options.effort} to this audio takes about {length}"

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +19,18 @@ _SAMPLES_IN_FLIGHT = 2**23  # more keeps more cores busy; fewer takes less memor
 
 # Any of these, once set, says that nobody wants the present work any more.
 _cancellers: ContextVar[tuple[threading.Event, ...]] = ContextVar("cancellers", default=())
+_is_brief = ContextVar("is_brief", default=False)
+
+
+@contextmanager
+def brief(is_brief: bool) -> Iterator[None]:
+    """Says that no item takes long. A lone one then stays on the caller's thread, which saves a
+    fifth of a short clip's encode."""
+    token = _is_brief.set(is_brief)
+    try:
+        yield
+    finally:
+        _is_brief.reset(token)
 
 
 @contextmanager
@@ -60,6 +72,9 @@ def map_ahead(
     `waiting` is called on the caller's thread, twice a second, while a result is overdue. When
     the caller stops, so do the items under way, at their next `check_cancelled`.
     """
+    if _is_brief.get() and isinstance(items, Sized) and len(items) == 1:
+        yield from map(function, items)
+        return
     threads = map_threads(samples_each)
     over = threading.Event()
     pool = ThreadPoolExecutor(

@@ -35,6 +35,7 @@ from neaf.spec.wire.schemas import Worker
 log = logging.getLogger("neaf.worker")
 
 _HEARTBEAT_S = 1.0
+_WAKE_PAUSES_S = 0.003, 0.004, 0.008
 _RELEASE_S = 5.0  # how long a stopping worker waits for its fits to pause
 
 
@@ -58,6 +59,7 @@ class WorkerProcess:
         )
         self._fitting: set[int] = set()  # threads
         self._working_on: list[str] = []  # job ids, once for each thread
+        self._began = 0  # jobs
         self._threadless: set[str] = set()
         self._heartbeat_s = self._contact_since_s = -math.inf
         self._torch_threads = torch.get_num_threads()
@@ -103,6 +105,7 @@ class WorkerProcess:
         def encode(given: dict[str, Any]) -> dict[str, Any]:
             request = JobRequest.model_validate(given)
             self._working_on.append(request.id)
+            self._began += 1
             try:
                 outcome = DBOS.run_step({"name": "fit"}, self._fit, request)
                 with suppress(StorageError):  # the sweep will try again
@@ -112,7 +115,7 @@ class WorkerProcess:
                 raise _interrupted(request, error) from None
             finally:
                 self._working_on.remove(request.id)
-                DBOS.wake_queue(FASTEST_LANE)  # or its next job would wait for the next poll
+                threading.Thread(target=self._hasten_next, daemon=True).start()
 
         self._context.jobs.register_lanes()
         DBOS.launch()
@@ -134,6 +137,16 @@ class WorkerProcess:
             raise
         finally:
             self._fitting.discard(threading.get_ident())
+
+    def _hasten_next(self) -> None:
+        """A short job would wait as long for the lane's next poll as it takes to fit. DBOS frees
+        the lane once the outcome is stored, and does not say when that is."""
+        began = self._began
+        for pause_s in _WAKE_PAUSES_S:
+            time.sleep(pause_s)
+            if self._began != began or self._stopping.is_set():
+                return
+            DBOS.wake_queue(FASTEST_LANE)
 
     def _park(self) -> NoReturn:
         self._fitting.discard(threading.get_ident())

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 from neaf.codec import BitstreamError, LimitError, decode, encode, inspect, open_field
 from neaf.codec.audio.recording import Source
-from neaf.codec.bitstream.container import Fitted, file_bytes, pack
+from neaf.codec.bitstream.container import Fitted, file_bytes, pack, pack_emptying
 from tests.clips import LONG_RATE, LONG_S, long_bitstream, short_bitstream
 from tests.forgery import flipped, parts, with_fields
 from tests.signals import music
@@ -125,6 +126,19 @@ def test_an_unknown_model_is_called_newer():
 def test_a_claim_past_a_limit_is_refused(changes):
     with pytest.raises(LimitError, match="limit"):
         decode(with_fields(short_bitstream(), changes))
+
+
+def test_an_encoders_chunks_are_never_held_twice():
+    source = Source(8_000, 1, 200_000)
+    tracemalloc.start()
+    try:
+        fitted = Fitted(b"w", 1000, [bytes([n]) * 20_000 for n in range(200)])
+        data = pack_emptying("neff-sine", source, fitted)
+        container, peak = Container(data), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert container.payload(199) == bytes([199]) * 20_000
+    assert peak < 1.3 * len(data)
 
 
 def test_the_forger_changes_only_what_it_is_asked_to():
