@@ -1,6 +1,8 @@
 """What a data set's user waits for: crops, whole commands, a first run and many short clips."""
 
+import compileall
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -16,6 +18,7 @@ import soundfile
 import soxr
 from typer import Argument, Option
 
+from neaf import codec
 from neaf.bench.launch import NEAF, Server
 from neaf.bench.melody import melody
 from neaf.bench.peers import PEERS
@@ -130,9 +133,17 @@ def _commands(folder: Path, audio: Samples, runs: int) -> Rows:
 def _first_runs(folder: Path, audio: Samples, runs: int) -> Rows:
     commands, torch_s = _one_second(folder, audio), median(_torch_s() for _ in range(runs))
     for verb in "decode", "encode":
-        cache = folder / f"{verb}-kernels"
-        own_s = _command_s(*commands[verb], NUMBA_CACHE_DIR=str(cache))
-        if not any(path.is_file() for path in cache.rglob("*")):
+        # A copy of the codec, since kernels are also found beside the installed one.
+        site, cache = folder / verb, folder / verb / "kernels"
+        shutil.copytree(
+            Path(codec.__file__).parent,
+            site / "neaf" / "codec",
+            ignore=shutil.ignore_patterns("__pycache__"),
+        )
+        compileall.compile_dir(site, quiet=1)  # as pip does
+        path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+        own_s = _command_s(*commands[verb], NUMBA_CACHE_DIR=str(cache), PYTHONPATH=path)
+        if not any(each.is_file() for each in cache.rglob("*")):
             raise NeafError("the kernels were found elsewhere, so this was no first run")
         yield f"The first `neaf {verb}` after an install", _over_torch(own_s, torch_s)
 

@@ -276,6 +276,7 @@ def test_a_terminal_gets_a_progress_bar_and_no_binary():
 def test_a_terminal_is_told_of_a_first_compile(tmp_path):
     ours, theirs = pty.openpty()
     fresh = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels"), "TERM": "dumb"}
+    fresh["NUMBA_BOUNDSCHECK"] = "1"  # so that the installed package's kernels do not fit
     with subprocess.Popen([NEAF, "decode", "clip.safetensors"], stderr=theirs, env=fresh) as run:
         os.close(theirs)
         with os.fdopen(ours, "rb") as terminal:

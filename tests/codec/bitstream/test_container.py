@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from neaf.codec import BitstreamError, LimitError, decode, encode, inspect, open_field
 from neaf.codec.audio.recording import Source
-from neaf.codec.bitstream.container import Fitted, file_bytes, pack, pack_emptying
+from neaf.codec.bitstream.container import Container, Fitted, file_bytes, pack, pack_emptying
 from tests.clips import LONG_RATE, LONG_S, long_bitstream, short_bitstream
 from tests.forgery import flipped, parts, with_fields
 from tests.signals import music
