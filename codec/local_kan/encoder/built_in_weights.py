@@ -31,7 +31,7 @@ from neaf.spec.options import EncodeOptions
 Rows = NDArray[np.generic]
 
 STEPS, LEARNING_RATE = 6000, 6e-3
-_QUALITIES = 0.5, 2, 3.5, 5, 7.5
+_QUALITIES = 0, 1.5, 3, 5, 7
 _SECONDS = 3
 # Of one excerpt, so that high bitrates do not drown out low ones.
 _MOST_EXAMPLES = {"perceptual magnitudes 2": 30_000, "scale factors": 15_000, "envelope": 24}
