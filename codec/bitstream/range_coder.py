@@ -134,6 +134,12 @@ def code_bits(stream: Stream, count: int, value: int) -> int:
     return result
 
 
+@kernel
+def code_field(stream: Stream, count: int, value: int) -> int:
+    """`code_bits`, for callers in Python."""
+    return code_bits(stream, count, value)
+
+
 @inline
 def code_adaptive(stream: Stream, context: Contexts, slot: int, flag: int) -> int:
     """Code 0 or 1 and learn from it. A slot holds zero's share above a count in the low byte."""

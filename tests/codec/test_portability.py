@@ -85,3 +85,17 @@ def test_forged_files_with_sound_checksums_decode_or_are_refused(bitstreams, oth
     for outcomes in json.loads(output):
         assert sum(outcomes.values()) == 150
         assert outcomes["decoded"] > 0  # the kernels were reached
+
+
+ENCODE = """
+from neaf.codec import encode
+from tests.golden.make_local_kan import drums
+for rate, frames, channels in (100, 1, 1), (1000, 16_700, 3), (8000, 4097, 2), (96_000, 9000, 1):
+    audio = drums(frames / rate + 1, rate, channels)[:frames]
+    for options in {"chunk_s": 0.3}, {"bitrate": 900}, {"tune": "waveform", "effort": "fast"}:
+        print(len(encode(audio, rate, device="cpu", **options)))
+"""
+
+
+def test_the_encoders_kernels_stay_within_their_arrays(other_machine):
+    assert len(python("-c", ENCODE, **other_machine).split()) == 12

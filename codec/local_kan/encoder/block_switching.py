@@ -24,6 +24,7 @@ BLOCK_BITS = 14.0  # what a block's side information costs before any scale fact
 SCALE_FACTOR_BITS = 14.0  # and what its scale factors add, for each channel
 SMEAR_BITS = 0.0025  # per band and unit, for a squared octave of loudness that a block evens out
 JOIN_UNITS = 64  # a join's overlap is chosen on blocks of this length
+_ALLOWED = np.isin(np.arange(2 * MAX_BLOCK_UNITS + 1), LENGTHS)
 _HALVINGS = (2, 4, 8, 16, 32, 64, 128)
 
 
@@ -125,6 +126,9 @@ def _best_halving(block_cost: BlockCost, span: int, joins: tuple[int, int]) -> P
     end = start + np.repeat(sizes, [len(each) for each in starts])
     left = np.where(start == 0, joins[0], (end - start) // 2)
     right = np.where(end == span, joins[1], (end - start) // 2)
+    margin = block_cost.grid.overlap_frames  # the signal goes no further past the chunk's ends
+    left = np.where(left > start + margin, margin, left)
+    right = np.where(right > span - end + margin, margin, right)
     fits = left + right <= end - start
     start, end, left, right = start[fits], end[fits], left[fits], right[fits]
     bounds = (
@@ -136,24 +140,27 @@ def _best_halving(block_cost: BlockCost, span: int, joins: tuple[int, int]) -> P
     )
 
 
-@kernel
 def _cheapest_path(start: Ints, end: Ints, costs: Costs) -> Ints:
-    best = np.full(end.max() + 1, np.inf)
+    order, best = np.argsort(start, kind="stable"), np.full(end.max() + 1, np.inf)
     previous = np.zeros(len(best), np.int64)
     best[0] = 0
-    for edge in np.argsort(start, kind="mergesort"):
-        if best[start[edge]] + costs[edge] < best[end[edge]]:
-            best[end[edge]] = best[start[edge]] + costs[edge]
-            previous[end[edge]] = start[edge]
+    _relax(start[order], end[order], costs[order], best, previous)
     path = [len(best) - 1]
     while path[-1]:
         path.append(previous[path[-1]])
     return np.array(path[::-1])
 
 
+@kernel
+def _relax(start: Ints, end: Ints, costs: Costs, best: Costs, previous: Ints) -> None:
+    for edge in range(len(start)):
+        if best[start[edge]] + costs[edge] < best[end[edge]]:
+            best[end[edge]], previous[end[edge]] = best[start[edge]] + costs[edge], start[edge]
+
+
 def _possible(blocks: Blocks, unit: int) -> NDArray[np.bool_]:
     start, end, left, right = blocks
-    return np.asarray(np.isin((end - start) // unit, LENGTHS) & (left + right <= end - start))
+    return np.asarray(_ALLOWED[np.maximum(end - start, 0) // unit] & (left + right <= end - start))
 
 
 def _widest(room: Ints, unit: int) -> Ints:
@@ -236,9 +243,6 @@ def _split(
     bounds = np.insert(partition.bounds, split + 1, place[split])
     overlap = np.insert(partition.overlap, split + 1, width[split])
     return Partition(bounds, overlap), np.insert(costs, split + 1, second[split])
-
-
-_ALLOWED = np.isin(np.arange(2 * MAX_BLOCK_UNITS + 1), LENGTHS)
 
 
 def _nearest_cut(start: Ints, end: Ints, wanted: Costs, low: Ints, high: Ints, unit: int) -> Ints:

@@ -6,11 +6,11 @@ from neaf.codec.local_kan.format import context, scale_factors
 from neaf.codec.local_kan.format.chunk import Chunk
 from neaf.codec.local_kan.format.coefficients import UNARY
 from neaf.codec.local_kan.format.context import LAG, Quantised, SideInfo
-from neaf.codec.local_kan.format.entropy_model import INPUTS, Bytes
+from neaf.codec.local_kan.format.entropy_model import BIN_INPUTS, INPUTS, Bytes, Features, to_input
 from neaf.codec.local_kan.format.grid import Ints
 from neaf.codec.local_kan.format.scale_factors import UNSENT, Cells
-from neaf.codec.local_kan.format.signs import SIGN_CONTEXTS, agree, sign_features, sign_rows
-from neaf.codec.runtime.kernel import kernel
+from neaf.codec.local_kan.format.signs import SIGN_CONTEXTS, agree, sign_features
+from neaf.codec.runtime.kernel import inline, kernel
 
 # A magnitude's row is the network's inputs and then these. A sign's has instead, for each sign
 # context, 0 if that sign was the opposite, 1 if it had none and 2 if it was the same.
@@ -44,21 +44,30 @@ def _scale_factor_examples(cells: Cells, corrections: Ints) -> Bytes:
     return rows[:count]
 
 
+@inline
+def _store(row: Bytes, start: int, features: Features) -> None:
+    for index in range(len(features)):
+        row[start + index] = to_input(features[index])
+
+
 @kernel
 def _magnitude_examples(side: SideInfo, transitions: Ints, quantised: Quantised) -> Bytes:
     rows, count = np.empty((quantised.size, INPUTS + 2), np.uint8), 0
-    memory = context.new_memory(len(quantised), (side.bounds[1:] - side.bounds[:-1]).max())
+    memory = context.new_memory(len(quantised), context.longest_block(side))
     neighbours = memory[0]
     for block in range(len(side.bandwidths)):
         for channel in range(len(quantised)):
             context.gather(side, quantised, block, channel, memory)
             own, running = quantised[channel, side.bounds[block] :], context.begin(neighbours)
             state, lag = 0, int(side.hints[block, channel, LAG])
+            of_block = context.block_features(side, block, channel)
             for band in range(side.bandwidths[block, channel]):
+                of_band = context.band_features(side, block, channel, band, of_block)
                 for n in range(side.bins[block, band], side.bins[block, band + 1]):
                     row, value = rows[count], abs(int(own[n]))
-                    context.band_features(side, block, channel, band, row)
-                    shift = context.bin_features(running, neighbours, n, lag, row)
+                    shift, features = context.bin_features(running, neighbours, n, lag)
+                    _store(row, 0, features)
+                    _store(row, BIN_INPUTS, of_band)
                     index = (value + 1) >> 1
                     row[QUANTISER], row[COARSE] = state & 1, min(index >> shift, UNARY)
                     running = context.advance(running, neighbours, n, lag, value)
@@ -69,18 +78,21 @@ def _magnitude_examples(side: SideInfo, transitions: Ints, quantised: Quantised)
 
 @kernel
 def _sign_examples(side: SideInfo, quantised: Quantised) -> Bytes:
-    rows, count = np.empty((np.count_nonzero(quantised), INPUTS + SIGN_CONTEXTS), np.uint8), 0
-    signs = np.zeros(SIGN_CONTEXTS, np.int32)
+    rows, count = np.empty((quantised.size, INPUTS + SIGN_CONTEXTS), np.uint8), 0
     for block in range(len(side.bandwidths)):
         for channel in range(len(quantised)):
-            sources, agreement = sign_rows(side, quantised, block, channel), (0, 0, 0)
+            of_block, agreement = context.block_features(side, block, channel), (0, 0, 0)
             for band in range(side.bandwidths[block, channel]):
+                of_band = context.band_features(side, block, channel, band, of_block)
                 for n in range(side.bins[block, band], side.bins[block, band + 1]):
-                    if sources[0][n]:
-                        row, sign = rows[count], 1 if sources[0][n] > 0 else -1
-                        context.band_features(side, block, channel, band, row)
-                        sign_features(sources, n, agreement, row, signs)
+                    if value := quantised[channel, side.bounds[block] + n]:
+                        row, sign = rows[count], 1 if value > 0 else -1
+                        features, signs = sign_features(
+                            side, quantised, (block, channel, n), agreement
+                        )
+                        _store(row, 0, features)
+                        _store(row, BIN_INPUTS, of_band)
                         for neighbour in range(SIGN_CONTEXTS):
                             row[INPUTS + neighbour] = 1 + sign * signs[neighbour]
                         agreement, count = agree(agreement, signs, sign), count + 1
-    return rows
+    return rows[:count]

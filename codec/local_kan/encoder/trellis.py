@@ -8,7 +8,13 @@ from neaf.codec.bitstream.range_coder import TOTAL
 from neaf.codec.local_kan.format import context, entropy_model
 from neaf.codec.local_kan.format.coefficients import MAX_INDEX, UNARY, decision_slot, value_of
 from neaf.codec.local_kan.format.context import LAG, Quantised, SideInfo
-from neaf.codec.local_kan.format.entropy_model import INPUTS, ZERO_SHARES, Bytes, Tables
+from neaf.codec.local_kan.format.entropy_model import (
+    BIN_INPUTS,
+    ZERO_SHARES,
+    Bytes,
+    Tables,
+    add_inputs,
+)
 from neaf.codec.local_kan.format.grid import AMPLITUDES, Floats, Ints
 from neaf.codec.runtime.kernel import inline, kernel
 
@@ -92,10 +98,10 @@ def choose_coefficients(
     (first, second), (target, zero_error, weight) = tables, targets
     quantised, longest = (
         np.zeros(target.shape, np.int32),
-        (side.bounds[1:] - side.bounds[:-1]).max(),
+        context.longest_block(side),
     )
     memory = context.new_memory(len(quantised), longest)
-    neighbours, features = memory[0], np.zeros(INPUTS, np.uint8)
+    neighbours = memory[0]
     sources = np.empty_like(transitions)
     for state in range(len(transitions)):
         sources[transitions[state, 0], 0] = sources[transitions[state, 1], 1] = state
@@ -108,19 +114,20 @@ def choose_coefficients(
         start, bins = side.bounds[block], side.bins[block]
         for channel in range(len(quantised)):
             context.gather(side, quantised, block, channel, memory)
+            of_block = context.block_features(side, block, channel)
             wanted, running = target[channel, start:], context.begin(neighbours)
             bandwidth, lag = side.bandwidths[block, channel], side.hints[block, channel, LAG]
             for state in range(len(transitions)):
                 totals[0, state] = 1e6 if state else 0
             for band in range(bandwidth):
-                context.band_features(side, block, channel, band, features)
-                from_band = entropy_model.band_part(first, features)
+                of_band = context.band_features(side, block, channel, band, of_block)
+                from_band = add_inputs(first, (0, 0), BIN_INPUTS, of_band)
                 step = AMPLITUDES[side.steps[block, channel, band]]
                 per_step, lmbda = np.float32(1) / step, weight[block, channel, band] * step * step
                 for n in range(bins[band], bins[band + 1]):
-                    shift = context.bin_features(running, neighbours, n, lag, features)
+                    shift, features = context.bin_features(running, neighbours, n, lag)
                     hidden, here = (
-                        entropy_model.hidden_layer(first, from_band, features),
+                        add_inputs(first, from_band, 0, features),
                         np.uint64(n),
                     )
                     size = min(abs(wanted[here]) * per_step, np.float32(2 * MAX_INDEX))

@@ -1,10 +1,11 @@
 """The windowed Fourier layer. On the sample grid it is an orthonormal MDCT with free boundaries."""
 
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
-import scipy.fft
 from numpy.typing import NDArray
+from scipy.fftpack import dct  # scipy.fft's has more overhead than a short block has work
 
 from neaf.codec.local_kan.format.grid import OVERLAPS, Floats, Grid, Ints, Partition
 from neaf.codec.runtime.kernel import float_kernel
@@ -116,7 +117,9 @@ class Basis:
 
 def by_length(lengths: Ints) -> list[tuple[int, Ints]]:
     """The blocks of each length, so that they transform as one batch."""
-    return [(length, np.flatnonzero(lengths == length)) for length in set(lengths.tolist())]
+    order = np.argsort(lengths, kind="stable")
+    ends = [0, *(np.flatnonzero(np.diff(lengths[order])) + 1).tolist(), len(order)]
+    return [(int(lengths[order[a]]), order[a:b]) for a, b in pairwise(ends) if a < b]
 
 
 def _transform_blocks(values: Floats, partition: Partition) -> Floats:
@@ -128,7 +131,7 @@ def _transform_blocks(values: Floats, partition: Partition) -> Floats:
 
 
 def _cosine_transform(blocks: Floats) -> Floats:
-    return np.asarray(scipy.fft.dct(blocks, type=4, norm="ortho", overwrite_x=True))
+    return np.asarray(dct(blocks, type=4, norm="ortho", overwrite_x=True))
 
 
 def _cosine_series(coefficients: Floats, times: NDArray[np.float64]) -> Floats:
@@ -136,7 +139,7 @@ def _cosine_series(coefficients: Floats, times: NDArray[np.float64]) -> Floats:
     fineness, taps = 8, np.arange(-2, 4)
     length = coefficients.shape[1]
     fine = length * fineness
-    period = scipy.fft.dct(coefficients, type=4, n=fine).T / np.float32(np.sqrt(2 * length))
+    period = dct(coefficients, type=4, n=fine).T / np.float32(np.sqrt(2 * length))
     period = np.concatenate([period, -period[::-1], -period, period[::-1]])
     place = times * fineness - 0.5
     below = np.floor(place).astype(np.int64)

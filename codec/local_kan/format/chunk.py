@@ -138,9 +138,9 @@ class Chunk:
         self, predicted: bool = False, quantum: int = 0, wavelets: gains.Wavelets | None = None
     ) -> None:
         if self.parameters.has_new_tools:
-            self.predicted = bool(rc.code_bits(self.stream, 1, int(predicted)))
+            self.predicted = bool(rc.code_field(self.stream, 1, int(predicted)))
         if self.parameters.perceptual:
-            self.quantum = rc.code_bits(self.stream, gains.QUANTUM_BITS, quantum)
+            self.quantum = rc.code_field(self.stream, gains.QUANTUM_BITS, quantum)
         if self.quantum:
             empty = gains.no_wavelets(self.grid, self.channels, self.partition.bounds[-1])
             self.wavelets = empty if wavelets is None else wavelets

@@ -9,10 +9,10 @@ import numpy as np
 from neaf.codec.bitstream.range_coder import Contexts, Stream, code_bits, code_flag, code_integer
 from neaf.codec.local_kan.format import context, entropy_model
 from neaf.codec.local_kan.format.context import LAG, Quantised, SideInfo
-from neaf.codec.local_kan.format.entropy_model import INPUTS, ZERO_SHARES, Tables
+from neaf.codec.local_kan.format.entropy_model import BIN_INPUTS, ZERO_SHARES, Tables, add_inputs
 from neaf.codec.local_kan.format.grid import Ints
-from neaf.codec.local_kan.format.signs import SIGN_CONTEXTS, agree, sign_features, sign_rows
-from neaf.codec.runtime.kernel import inline, kernel
+from neaf.codec.local_kan.format.signs import agree, sign_features
+from neaf.codec.runtime.kernel import inline, kernel, subroutine
 
 UNARY = 12  # decisions that the network predicts; larger magnitudes escape
 MAX_INDEX = 1 << 28
@@ -61,36 +61,27 @@ def _code_index(stream: Stream, logits: int, shift: int, escapes: Contexts, inde
     return min((coarse << shift) + code_bits(stream, shift, index), MAX_INDEX)
 
 
-@kernel
+@subroutine
 def _code_signs(
-    stream: Stream,
-    side: SideInfo,
-    tables: Tables,
-    block: int,
-    channel: int,
-    quantised: Quantised,
+    stream: Stream, side: SideInfo, tables: Tables, block: int, channel: int, quantised: Quantised
 ) -> None:
-    first, second = tables
-    rows = sign_rows(side, quantised, block, channel)
-    own, features, signs = rows[0], np.zeros(INPUTS, np.uint8), np.zeros(SIGN_CONTEXTS, np.int32)
-    agreement = 0, 0, 0
+    (first, second), own, agreement = tables, quantised[channel, side.bounds[block] :], (0, 0, 0)
+    of_block = context.block_features(side, block, channel)
     for band in range(side.bandwidths[block, channel]):
-        context.band_features(side, block, channel, band, features)
-        from_band = entropy_model.band_part(first, features)
+        of_band = context.band_features(side, block, channel, band, of_block)
+        from_band = add_inputs(first, (0, 0), BIN_INPUTS, of_band)
         for n in range(side.bins[block, band], side.bins[block, band + 1]):
             value = int(own[np.uint64(n)])
             if not value:
                 continue
-            sign_features(rows, n, agreement, features, signs)
-            hidden, logit = entropy_model.hidden_layer(first, from_band, features), 0
+            features, signs = sign_features(side, quantised, (block, channel, n), agreement)
+            hidden, logit = add_inputs(first, from_band, 0, features), 0
             for half in range(2):
                 word = entropy_model.output_layer(second, hidden, half)
                 for lane in range(4):
-                    logit += int(signs[4 * half + lane]) * entropy_model.output(word, lane)
-            sign = (
-                2 * code_flag(stream, int(ZERO_SHARES[entropy_model.slot(logit)]), int(value > 0))
-                - 1
-            )
+                    logit += signs[4 * half + lane] * entropy_model.output(word, lane)
+            zero_share = int(ZERO_SHARES[entropy_model.slot(logit)])
+            sign = 2 * code_flag(stream, zero_share, int(value > 0)) - 1
             own[np.uint64(n)] = sign * abs(value)
             agreement = agree(agreement, signs, sign)
 
@@ -106,19 +97,20 @@ def code_coefficients(
 ) -> None:
     """Write `quantised` (channels, span), or read them into zeros."""
     first, second = tables[0]
-    memory = context.new_memory(len(quantised), (side.bounds[1:] - side.bounds[:-1]).max())
-    neighbours, features = memory[0], np.zeros(INPUTS, np.uint8)
+    memory = context.new_memory(len(quantised), context.longest_block(side))
+    neighbours = memory[0]
     for block in range(len(side.bandwidths)):
         for channel in range(len(quantised)):
             context.gather(side, quantised, block, channel, memory)
+            of_block = context.block_features(side, block, channel)
             own, running = quantised[channel, side.bounds[block] :], context.begin(neighbours)
             state, lag = 0, int(side.hints[block, channel, LAG])
             for band in range(side.bandwidths[block, channel]):
-                context.band_features(side, block, channel, band, features)
-                from_band = entropy_model.band_part(first, features)
+                of_band = context.band_features(side, block, channel, band, of_block)
+                from_band = add_inputs(first, (0, 0), BIN_INPUTS, of_band)
                 for n in range(side.bins[block, band], side.bins[block, band + 1]):
-                    shift = context.bin_features(running, neighbours, n, lag, features)
-                    hidden = entropy_model.hidden_layer(first, from_band, features)
+                    shift, features = context.bin_features(running, neighbours, n, lag)
+                    hidden = add_inputs(first, from_band, 0, features)
                     logits = entropy_model.output_layer(second, hidden, state & 1)
                     known = int(own[np.uint64(n)])
                     index = _code_index(stream, logits, shift, escapes, (abs(known) + 1) >> 1)

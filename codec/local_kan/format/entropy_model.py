@@ -13,7 +13,8 @@ from neaf.codec.local_kan.format.networks import ENTROPY_SHAPE, TURN
 from neaf.codec.runtime.kernel import inline
 
 Bytes = NDArray[np.uint8]
-Tables = tuple[Ints, Ints]  # (inputs, INPUT_STEPS, 2 words), (2 words, HIDDEN, HIDDEN_STEPS)
+Tables = tuple[Ints, Ints]  # both flat: (inputs, _WIDTH, 2), (2, HIDDEN, HIDDEN_STEPS)
+Features = tuple[int, ...]
 Hidden = tuple[int, int]
 
 BIN_INPUTS = 15  # these change from bin to bin, and the rest from band to band
@@ -21,6 +22,9 @@ INPUTS, HIDDEN, OUTPUTS, _HARMONICS = ENTROPY_SHAPE
 INPUT_STEPS, HIDDEN_STEPS = 64, 256  # the inputs span half a turn, the hidden values a whole one
 MIDDLE = INPUT_STEPS // 2
 
+# The first layer's tables repeat their ends this far, so that inputs need no clipping. The odd
+# width keeps their middles in different lines of the processor's cache.
+_LEAST_INPUT, _WIDTH = -512, 1092
 _LANE_BITS = 15
 _MAX_LOGIT = 2047
 _ANGLE_LANES = sum((TURN - 1) << _LANE_BITS * lane for lane in range(4))
@@ -37,7 +41,8 @@ def tabulate(weights: Ints) -> Tables:
     angles = _edges(first, first_bias, _HARMONICS[0], 2 * np.arange(INPUT_STEPS)) % TURN
     logits = _edges(second, second_bias, _HARMONICS[1], np.arange(HIDDEN_STEPS))
     logits = np.clip(logits, -_MAX_LOGIT, _MAX_LOGIT) + _MAX_LOGIT + 1
-    return _pack(angles), np.ascontiguousarray(_pack(logits).transpose(2, 0, 1))
+    inputs = np.clip(_LEAST_INPUT + np.arange(_WIDTH), 0, INPUT_STEPS - 1)
+    return _pack(angles).take(inputs, axis=1).ravel(), _pack(logits).transpose(2, 0, 1).ravel()
 
 
 def _edges(weights: Ints, bias: Ints, harmonics: int, angles: Ints) -> Ints:
@@ -61,39 +66,31 @@ def to_input(value: int) -> int:
 
 
 @inline
-def band_part(first: Ints, features: Bytes) -> Hidden:
-    """What the band's inputs add to the hidden layer."""
-    low = high = 0
-    for index in range(BIN_INPUTS, INPUTS):
-        low += int(first[index, features[index], 0])
-        high += int(first[index, features[index], 1])
-    return low & _ANGLE_LANES, high & _ANGLE_LANES
-
-
-@inline
-def hidden_layer(first: Ints, from_band: Hidden, features: Bytes) -> Hidden:
-    low, high = from_band
-    for index in range(BIN_INPUTS):
-        low += int(first[index, features[index], 0])
-        high += int(first[index, features[index], 1])
+def add_inputs(first: Ints, hidden: Hidden, start: int, features: Features | Bytes) -> Hidden:
+    """Add the inputs from number `start` on to the hidden layer; at most 15 at a time."""
+    low, high = hidden[0] & _ANGLE_LANES, hidden[1] & _ANGLE_LANES
+    for index in range(len(features)):
+        place = 2 * ((start + index) * _WIDTH + int(features[index]) - _LEAST_INPUT)
+        low += int(first[np.uint64(place)])
+        high += int(first[np.uint64(place + 1)])
     return low, high
 
 
 @inline
 def output_layer(second: Ints, hidden: Hidden, half: int) -> int:
     """Four of the outputs, in the lanes of one word."""
-    word, which = 0, np.uint64(half)
-    for lane in range(HIDDEN // 2):
-        shift = _LANE_BITS * lane + _HIDDEN_SHIFT
-        word += int(second[which, lane, (hidden[0] >> shift) & (HIDDEN_STEPS - 1)])
-        word += int(second[which, HIDDEN // 2 + lane, (hidden[1] >> shift) & (HIDDEN_STEPS - 1)])
+    word, rows = 0, half * HIDDEN * HIDDEN_STEPS
+    for unit in range(HIDDEN):
+        angle = hidden[unit >> 2] >> (_LANE_BITS * (unit & 3) + _HIDDEN_SHIFT)
+        word += int(second[np.uint64(rows + unit * HIDDEN_STEPS + (angle & (HIDDEN_STEPS - 1)))])
     return word
 
 
 @inline
 def run(tables: Tables, features: Bytes) -> tuple[int, int]:
     """All outputs, in two words."""
-    hidden = hidden_layer(tables[0], band_part(tables[0], features), features)
+    hidden = add_inputs(tables[0], (0, 0), 0, features[:BIN_INPUTS])
+    hidden = add_inputs(tables[0], hidden, BIN_INPUTS, features[BIN_INPUTS:INPUTS])
     return output_layer(tables[1], hidden, 0), output_layer(tables[1], hidden, 1)
 
 

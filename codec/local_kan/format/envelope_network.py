@@ -10,6 +10,7 @@ from neaf.codec.local_kan.format.gains import TILE_HOPS
 from neaf.codec.local_kan.format.grid import Floats, Grid, Ints
 from neaf.codec.local_kan.format.networks import ENVELOPE_SHAPE, OUTPUT_ONE, TURN
 from neaf.codec.local_kan.format.spectrum import pool, short_spectra
+from neaf.codec.local_kan.format.stereo import partners
 from neaf.codec.runtime.elementary import sine_cosine, small_sine_cosine
 from neaf.codec.runtime.kernel import float_kernel
 
@@ -33,7 +34,37 @@ def cell_power(signal: Floats, grid: Grid) -> Floats:
 def features(power: Floats, share: Floats) -> Floats:
     """(inputs, channels, hops, fine bands), from `cell_power` and each cell's share of noise."""
     floor = _FLOOR + _RELATIVE_FLOOR * power.mean(axis=2, keepdims=True)
-    return _features(np.log2(power + floor), share)
+    loudness = np.log2(power + floor)
+    mean = _moving_mean(loudness, _MEAN_HOPS, 1)
+    contrast = loudness - mean
+    wide, fine, low = (
+        _moving_mean(contrast, _MEAN_BANDS, 2)[..., 1:],
+        contrast[..., 1:],
+        contrast[..., :1],
+    )
+    weight = np.square(1 - share)
+    coded = (2 * low + (weight * fine).sum(2, keepdims=True)) / (2 + weight.sum(2, keepdims=True))
+    channels, _, bands = share.shape
+    above = np.minimum(np.arange(bands) + 2, bands)
+    paired = (partners(channels) != np.arange(channels)).astype("f4")[:, None, None]
+    terms = [
+        *((each, 1 / 3) for each in (fine, *_neighbours(fine))),
+        *((each, 1 / 2) for each in (wide, *_neighbours(wide))),
+        (contrast[..., :-1] + contrast.take(above, axis=2), 1 / 6),
+        (mean[..., 1:] - mean[..., 1:].mean(axis=2, keepdims=True), 1 / 5),
+        (share - 0.5, 2),
+        (fine[partners(channels)] * paired, 1 / 3),
+        (np.arange(bands, dtype=np.float32) - 28, 1 / 28),
+        (fine.mean(axis=2, keepdims=True), 1 / 2),
+        (coded, 1 / 2),
+        (np.subtract(*_neighbours(coded)), -1 / 2),
+        (2 * coded - np.add(*_neighbours(coded)), 1 / 3),
+        (2 * low - np.add(*_neighbours(low)), 1 / 3),
+    ]
+    inputs = np.empty((INPUTS, *share.shape), np.float32)
+    for row, (term, factor) in zip(inputs, terms, strict=True):
+        np.multiply(term, np.float32(factor), out=row)
+    return np.clip(inputs, -_MOST_INPUT, _MOST_INPUT, out=inputs)
 
 
 def predict(inputs: Floats, share: Floats, weights: Ints) -> Floats:
@@ -44,84 +75,32 @@ def predict(inputs: Floats, share: Floats, weights: Ints) -> Floats:
     return _run(inputs.reshape(INPUTS, -1), *layers).reshape(share.shape) * np.sqrt(share)
 
 
-@float_kernel
-def _contrasts(loudness: Floats) -> tuple[Floats, Floats, Floats]:
-    """Of one channel: the mean over time about each cell, the cell less that, and the mean of
-    those over the bands nearby."""
-    hops, columns = loudness.shape
-    mean, contrast, wide = np.zeros((3, hops, columns), np.float32)
-    padded = np.empty(columns + 2 * _MEAN_BANDS, np.float32)
-    for hop in range(hops):
-        for near in range(hop - _MEAN_HOPS, hop + _MEAN_HOPS + 1):
-            row = loudness[min(max(near, 0), hops - 1)]
-            for n in range(columns):
-                mean[hop, n] += row[n] * np.float32(1 / (2 * _MEAN_HOPS + 1))
-        for n in range(columns):
-            padded[n + _MEAN_BANDS] = contrast[hop, n] = loudness[hop, n] - mean[hop, n]
-        for n in range(_MEAN_BANDS):
-            padded[n], padded[-1 - n] = contrast[hop, 0], contrast[hop, columns - 1]
-        for shift in range(2 * _MEAN_BANDS + 1):
-            row = padded[shift:]
-            for n in range(columns):
-                wide[hop, n] += row[n] * np.float32(1 / (2 * _MEAN_BANDS + 1))
-    return mean, contrast, wide
+def _neighbours(values: Floats) -> tuple[Floats, Floats]:
+    """Those of the hop before, and of the hop after."""
+    padded = np.concatenate([values[:, :1], values, values[:, -1:]], axis=1)
+    return padded[:, :-2], padded[:, 2:]
 
 
-@float_kernel
-def _features(loudness: Floats, share: Floats) -> Floats:
-    channels, hops, bands = share.shape
-    inputs, one = np.empty((INPUTS, channels, hops, bands), np.float32), np.float32(1)
-    half, third = np.float32(1 / 2), np.float32(1 / 3)
-    for channel in range(channels):
-        mean, contrast, wide = _contrasts(loudness[channel])
-        # For each hop: the mean level, and the contrast of all bands and of the coded ones.
-        level, common, coded = np.zeros((3, hops), np.float32)
-        for hop in range(hops):
-            total, coded[hop] = np.float32(2), 2 * contrast[hop, 0]
-            for band in range(bands):
-                weight = (one - share[channel, hop, band]) ** 2
-                total += weight
-                coded[hop] += weight * contrast[hop, band + 1]
-                common[hop] += contrast[hop, band + 1] / np.float32(bands)
-                level[hop] += mean[hop, band + 1] / np.float32(bands)
-            coded[hop] /= total
-        for hop in range(hops):
-            before, after, out = max(hop - 1, 0), min(hop + 1, hops - 1), inputs[:, channel, hop]
-            for index, near in enumerate((hop, before, after)):
-                for band in range(bands):
-                    out[index, band] = contrast[near, band + 1] * third
-                    out[3 + index, band] = wide[near, band + 1] * half
-            for band in range(bands):
-                beside = contrast[hop, band] + contrast[hop, min(band + 2, bands)]
-                out[6, band] = beside * np.float32(1 / 6)
-                out[7, band] = (mean[hop, band + 1] - level[hop]) * np.float32(1 / 5)
-                out[8, band] = 2 * share[channel, hop, band] - one
-                out[10, band] = np.float32(band) * np.float32(1 / 28) - one
-            lows = contrast[before, 0] + contrast[after, 0]
-            out[11, :], out[12, :] = common[hop] * half, coded[hop] * half
-            out[13, :] = (coded[after] - coded[before]) * half
-            out[14, :] = (2 * coded[hop] - coded[after] - coded[before]) * third
-            out[15, :] = (2 * contrast[hop, 0] - lows) * third
-    for channel in range(channels):
-        partner, paired = min(channel ^ 1, channels - 1), np.float32(channel ^ 1 < channels)
-        for hop in range(hops):
-            for band in range(bands):
-                inputs[9, channel, hop, band] = paired * inputs[0, partner, hop, band]
-    flat = inputs.reshape(-1)
-    for n in range(len(flat)):
-        flat[n] = min(max(flat[n], -_MOST_INPUT), _MOST_INPUT)
-    return inputs
+def _moving_mean(values: Floats, reach: int, axis: int) -> Floats:
+    size = values.shape[axis]
+    padded = values.take(np.arange(-reach, size + reach), axis, mode="clip").swapaxes(0, axis)
+    total = padded[:size].copy(order="K")
+    for shift in range(1, 2 * reach + 1):
+        total += padded[shift : shift + size]
+    return total.swapaxes(0, axis) * np.float32(1 / (2 * reach + 1))
 
 
 @float_kernel
 def _run(inputs: Floats, first: Floats, first_bias: Floats, second: Floats, bias: Floats) -> Floats:
     cells = inputs.shape[1]
-    outputs = np.full(cells, bias[0], np.float32)
-    hidden, (sines, cosines) = np.empty((HIDDEN, _RUN), np.float32), np.empty((2, _RUN), np.float32)
+    outputs = np.empty(cells, np.float32)
+    hidden = np.empty((HIDDEN, _RUN), np.float32)
+    sines, cosines = np.empty(_RUN, np.float32), np.empty(_RUN, np.float32)
     for start in range(0, cells, _RUN):
         out = outputs[start : start + _RUN]
         for unit in range(HIDDEN):
-            hidden[unit, :] = first_bias[unit]
+            for n in range(len(out)):
+                hidden[unit, n], out[n] = first_bias[unit], bias[0]
         for index in range(INPUTS):
             row = inputs[index, start:]
             for n in range(len(out)):

@@ -96,7 +96,7 @@ class Parameters:
             values |= code_fields(stream, _FRACTION, vars(self))
         for network in [known.magnitude_network, "envelope"][: 1 + known.has_new_tools]:
             step, changes = self.updates.get(network, (0, np.zeros_like(built_in()[network])))
-            if step := rc.code_bits(stream, _STEP_BITS, step):
+            if step := rc.code_field(stream, _STEP_BITS, step):
                 rc.code_integers(stream, rc.new_contexts(1)[0], changes)
                 updates[network] = Update(step, changes)
         return Parameters(**values, updates=updates, version=self.version)
@@ -113,7 +113,7 @@ def code_fields(
     """Code fields of fixed width, each as its distance from its least value."""
     coded = {}
     for name, (bits, least, most) in ranges.items():
-        coded[name] = least + rc.code_bits(stream, bits, int(values[name]) - least)
+        coded[name] = least + rc.code_field(stream, bits, int(values[name]) - least)
         if coded[name] > most:
             raise BitstreamError(f"the bitstream is damaged: its {name} is out of range")
     return coded

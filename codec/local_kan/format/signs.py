@@ -4,9 +4,9 @@ a way that their magnitudes give away. Integers only."""
 import numpy as np
 
 from neaf.codec.local_kan.format.context import Quantised, SideInfo
-from neaf.codec.local_kan.format.entropy_model import MIDDLE, Bytes, to_input
+from neaf.codec.local_kan.format.entropy_model import MIDDLE, Features
 from neaf.codec.runtime.elementary import eighths
-from neaf.codec.runtime.kernel import inline, kernel
+from neaf.codec.runtime.kernel import inline
 
 # How often, of late, a sign has matched the last bin's, the one's before, and the other channel's.
 Agreement = tuple[int, int, int]
@@ -20,55 +20,64 @@ def _value(quantised: Quantised, n: int) -> int:
 
 
 @inline
+def _sign(value: int) -> int:
+    return int(value > 0) - int(value < 0)
+
+
+@inline
 def _size(value: int) -> int:
     return eighths(2 * abs(value) + 1)
 
 
-@kernel
-def sign_rows(
-    side: SideInfo, quantised: Quantised, block: int, channel: int
-) -> tuple[Quantised, Quantised, Quantised]:
-    """The block, the one before it, and the same block of the channel before."""
-    before, start, stop = side.bounds[max(block - 1, 0)], side.bounds[block], side.bounds[block + 1]
-    other = quantised[max(channel - 1, 0), start : stop if channel else start]
-    return quantised[channel, start:stop], quantised[channel, before:start], other
-
-
 @inline
 def sign_features(
-    rows: tuple[Quantised, Quantised, Quantised],
-    n: int,
-    agreement: Agreement,
-    features: Bytes,
-    signs: Quantised,
-) -> None:
-    """Write the inputs for bin `n`, and the signs that the network's outputs weigh."""
-    own, previous, other = rows
-    place = 32 * (2 * n + 1) * len(previous) // len(own) - 32
-    zero = MIDDLE - _size(int(own[np.uint64(n)]))
-    for neighbour in range(SIGN_CONTEXTS):
-        if neighbour < 3:
-            value = _value(own, n - 1 - neighbour)
-        elif neighbour < 7:
-            near = (place >> 6) + neighbour - 4
-            value = _value(previous, near) * (1 - 2 * (near & 1))
-        else:
-            value = _value(other, n)
-        features[neighbour] = to_input(zero + _size(value))
-        signs[neighbour] = int(value > 0) - int(value < 0)
-    features[8] = to_input(MIDDLE - zero)
-    features[9] = to_input(zero + _size(_value(own, n + 1)))
-    features[10] = to_input(zero + _size(_value(own, n + 2)))
-    features[11] = place & 63
-    for index in range(3):
-        features[12 + index] = to_input(MIDDLE + (agreement[index] >> 4))
+    side: SideInfo, quantised: Quantised, place: tuple[int, int, int], agreement: Agreement
+) -> tuple[Features, Features]:
+    """For a (block, channel, bin): its inputs, and the signs that the network's outputs weigh."""
+    (block, channel, n), bounds = place, side.bounds
+    own = quantised[channel, bounds[block] : bounds[block + 1]]
+    previous = quantised[channel, bounds[max(block - 1, 0)] : bounds[block]]
+    position = int(np.uint64(32 * (2 * n + 1) * len(previous)) // np.uint64(len(own))) - 32
+    zero, first = MIDDLE - _size(int(own[np.uint64(n)])), (position >> 6) - 1
+    turn = 1 - 2 * (first & 1)
+    a, b, c = _value(own, n - 1), _value(own, n - 2), _value(own, n - 3)
+    d, e = turn * _value(previous, first), -turn * _value(previous, first + 1)
+    f, g = turn * _value(previous, first + 2), -turn * _value(previous, first + 3)
+    h = int(quantised[channel - 1, np.uint64(bounds[block] + n)]) if channel else 0
+    features = (
+        zero + _size(a),
+        zero + _size(b),
+        zero + _size(c),
+        zero + _size(d),
+        zero + _size(e),
+        zero + _size(f),
+        zero + _size(g),
+        zero + _size(h),
+        MIDDLE - zero,
+        zero + _size(_value(own, n + 1)),
+        zero + _size(_value(own, n + 2)),
+        position & 63,
+        MIDDLE + (agreement[0] >> 4),
+        MIDDLE + (agreement[1] >> 4),
+        MIDDLE + (agreement[2] >> 4),
+    )
+    return features, (
+        _sign(a),
+        _sign(b),
+        _sign(c),
+        _sign(d),
+        _sign(e),
+        _sign(f),
+        _sign(g),
+        _sign(h),
+    )
 
 
 @inline
-def agree(agreement: Agreement, signs: Quantised, sign: int) -> Agreement:
+def agree(agreement: Agreement, signs: Features, sign: int) -> Agreement:
     last, second, other = agreement
     return (
-        last + ((512 * sign * int(signs[0]) - last) >> 4),
-        second + ((512 * sign * int(signs[1]) - second) >> 4),
-        other + ((512 * sign * int(signs[7]) - other) >> 4),
+        last + ((512 * sign * signs[0] - last) >> 4),
+        second + ((512 * sign * signs[1] - second) >> 4),
+        other + ((512 * sign * signs[7] - other) >> 4),
     )
