@@ -10,7 +10,7 @@ from unittest.mock import patch
 import numpy as np
 
 from neaf.codec import encode
-from neaf.codec.local_kan.encoder import pipeline, quantise
+from neaf.codec.local_kan.encoder import gain_fit, pipeline, quantise
 from neaf.codec.local_kan.encoder.presets import PRESETS, TUNINGS
 from neaf.codec.local_kan.format.decoder import open_weights
 from neaf.codec.local_kan.format.networks import built_in
@@ -98,6 +98,7 @@ def make(name):
     unusual = name == "five-channels"
     tuning, preset = TUNINGS["listening"], PRESETS["listening"]["normal"]
     with (
+        patch.object(gain_fit, "_PREDICTION_BITS", 0),
         patch.dict(quantise.FIELDS, _UNUSUAL if unusual else {}),
         patch.dict(TUNINGS, listening=replace(tuning, steepness=1) if unusual else tuning),
         patch.dict(PRESETS["listening"], normal=replace(preset, hints=unusual)),

@@ -20,10 +20,10 @@ def assert_as_expected(version, name, symbols, audio):
         assert snr_db(expected[f"{name}.audio"], audio) > 90
 
 
-@pytest.mark.parametrize("name", VECTORS[1])
-def test_a_golden_bitstream_gives_its_symbols_and_its_audio(name):
-    data = vector(1, name)
-    assert_as_expected(1, name, symbols_of(data), decode(data).samples)
+@pytest.mark.parametrize(("version", "name"), [(v, name) for v in VECTORS for name in VECTORS[v]])
+def test_a_golden_bitstream_gives_its_symbols_and_its_audio(version, name):
+    data = vector(version, name)
+    assert_as_expected(version, name, symbols_of(data), decode(data).samples)
 
 
 @pytest.mark.parametrize("name", VECTORS[1])
@@ -44,6 +44,19 @@ def test_the_golden_bitstreams_use_every_tool_of_version_1():
     assert any(chunk.partition.overlap[0] for chunk in chunks)
     assert max(np.abs(chunk.quantised).max() for chunk in chunks) > 2**16
     assert b"" in parts(vector(1, "joins"))[1].chunks
+
+
+def test_the_golden_bitstreams_use_every_tool_of_version_2():
+    chunks = [chunk for name in VECTORS[2] for chunk in chunks_of(vector(2, name))]
+    new = [chunk for chunk in chunks if chunk.parameters.has_new_tools]
+    assert {(chunk.predicted, chunk.quantum > 0) for chunk in new} >= {(1, 1), (0, 1), (0, 0)}
+    assert {chunk.channels for chunk in new if chunk.predicted} >= {1, 2, 5}
+    assert any(chunk.predicted and "envelope" in chunk.parameters.updates for chunk in new)
+    assert any(chunk.predicted and chunk.partition.overlap[0] for chunk in new)
+    assert any(chunk.parameters.fraction for chunk in new)
+    assert any(np.abs(values).max() > 8 for chunk in new for _, values in chunk.corrections)
+    assert any(chunk.partition.overlap[0] for chunk in chunks if chunk not in new)
+    assert b"" in parts(vector(2, "joins"))[1].chunks
 
 
 def test_the_built_in_weights_are_those_of_version_1():
