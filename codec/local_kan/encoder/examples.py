@@ -85,14 +85,15 @@ def _sign_examples(side: SideInfo, quantised: Quantised) -> Bytes:
             for band in range(side.bandwidths[block, channel]):
                 of_band = context.band_features(side, block, channel, band, of_block)
                 for n in range(side.bins[block, band], side.bins[block, band + 1]):
-                    if value := quantised[channel, side.bounds[block] + n]:
-                        row, sign = rows[count], 1 if value > 0 else -1
-                        features, signs = sign_features(
-                            side, quantised, (block, channel, n), agreement
-                        )
-                        _store(row, 0, features)
-                        _store(row, BIN_INPUTS, of_band)
-                        for neighbour in range(SIGN_CONTEXTS):
-                            row[INPUTS + neighbour] = 1 + sign * signs[neighbour]
-                        agreement, count = agree(agreement, signs, sign), count + 1
+                    value = int(quantised[channel, side.bounds[block] + n])
+                    if not value:
+                        continue
+                    features, signs = sign_features(side, quantised, (block, channel, n), agreement)
+                    row, sign = rows[count], 2 * int(value > 0) - 1
+                    _store(row, 0, features)
+                    _store(row, BIN_INPUTS, of_band)
+                    for neighbour in range(SIGN_CONTEXTS):
+                        row[INPUTS + neighbour] = 1 + sign * signs[neighbour]
+                    agreement = agree(agreement, signs, sign)
+                    count += 1
     return rows[:count]
