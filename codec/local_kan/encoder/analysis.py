@@ -1,6 +1,6 @@
 """From samples to coefficients: everything that is chosen before the bitrate is settled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +31,8 @@ IMAGE_BITS = 42.0  # per second and band, for moving all the sound to the other 
 # and make independent channels correlate.
 CHANCE_BITS = 0.15
 SHARED_POWER = 1.15  # makes up for the turned axis's own gain in activity
+# Here the top octave hardly sways the choice of blocks, so that is made at half the rate.
+HALVED_RATES_HZ = range(44_100, 48_001, 2)
 _PREDICTED_FROM_UNITS = 32
 
 
@@ -85,8 +87,7 @@ class Analyser:
         (start, span), listener = self._place(index), self.config.listener
         extended, masks = self._masked(start, span)
         joins = self._join(index, join_lambda), self._join(index + 1, join_lambda)
-        cost = BlockCost(extended, basis, masks, lmbda, self.config.tuning)
-        partition = choose_partition(cost, span, joins, self.config.preset.partition_sweeps)
+        partition = self._partition(extended, masks, joins, lmbda)
         signal = basis.fold_joins(extended, partition)
         envelope = listener and envelope_of(signal, grid, masks.reference, listener)
         coefficients, bins = (
@@ -108,6 +109,27 @@ class Analyser:
             noise = carrier(basis, partition, len(signal), index)
             heard = Perceptual(listener, masks.reference, 1 / shared, peakiness, envelope, noise)
         return Analysis(index, signal, partition, angles, coefficients, weight, heard)
+
+    def _partition(
+        self, extended: Floats, masks: Masking, joins: tuple[int, int], lmbda: float
+    ) -> Partition:
+        grid, basis, factor = self.config.grid, self.basis, 1
+        span = extended.shape[1] - 2 * grid.overlap_frames
+        if self.config.listener and grid.rate in HALVED_RATES_HZ:
+            spectra = basis.to_short(extended.copy(), grid.hop)
+            basis, factor = Basis(replace(grid, rate=grid.rate // 2), basis.steepness), 2
+            extended = basis.from_short(np.ascontiguousarray(spectra[..., : grid.hop // 2]))
+            weight, loudness = (
+                each[..., : basis.grid.bands].copy() for each in (masks.weight, masks.loudness)
+            )
+            masks = Masking(weight, loudness, masks.reference)
+        cost = BlockCost(extended, basis, masks, lmbda, self.config.tuning)
+        joins, sweeps = (
+            (joins[0] // factor, joins[1] // factor),
+            self.config.preset.partition_sweeps,
+        )
+        found = choose_partition(cost, span // factor, joins, sweeps)
+        return Partition(found.bounds * factor, found.overlap * factor)
 
     def _activity(self, coefficients: Floats, partition: Partition, weight: Floats) -> float:
         """About how many coefficients are worth coding."""
