@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from neaf.codec.runtime.kernel import float_inline, inline
 
@@ -45,3 +46,13 @@ def sine_cosine(angle: _F) -> tuple[_F, _F]:
     sine, cosine = small_sine_cosine(min(max(rest, _F(-2)), _F(2)))
     sign = _F(1) - _F(2) * abs(halves - _F(2) * np.rint(halves * _F(0.5)))
     return sign * sine, sign * cosine
+
+
+@inline
+def argmin(values: NDArray[_F]) -> int:
+    """numba's own, like its `sum` and `max`, makes a cached kernel import scipy.linalg."""
+    least = 0
+    for index in range(1, len(values)):
+        if values[index] < values[least]:
+            least = index
+    return least

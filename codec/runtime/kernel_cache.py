@@ -18,6 +18,7 @@ from uuid import uuid4
 
 import numba
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 from numba.misc.appdirs import AppDirs
 
 _CODEC = Path(__file__).parents[1]
@@ -88,3 +89,8 @@ class KernelCache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)  # type: ignore[no-untyped-call]
         self._cache_file = _Files(function)  # type: ignore[assignment]
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # numba would first import all that it can compile, which is half of a short run.
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)  # type: ignore[no-untyped-call]

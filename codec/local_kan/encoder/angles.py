@@ -4,7 +4,7 @@ import numpy as np
 
 from neaf.codec.local_kan.format.grid import Floats, Ints
 from neaf.codec.local_kan.format.stereo import ANGLES, COSINES, SINES
-from neaf.codec.runtime.elementary import rough_log2
+from neaf.codec.runtime.elementary import argmin, rough_log2
 from neaf.codec.runtime.kernel import float_kernel
 
 _BARRED = 1e4  # bits
@@ -46,13 +46,13 @@ def fit_angles(
                 moving_bits = (bounds[block + 1] - bounds[block]) * image_bits
                 _angle_bits(a, b, on_a, on_b, np.float32(moving_bits), costs)
                 costs[0] -= chance_bits * (len(a) > 0)
-                leader = np.argmin(best)
+                leader = argmin(best)
                 lead = best[leader]
                 for angle in range(ANGLES):
                     stays = best[angle] - lead <= change_bits
                     came_from[block, angle] = angle if stays else leader
                     best[angle] = min(best[angle] - lead, change_bits) + costs[angle]
-            chosen = int(np.argmin(best))
+            chosen = argmin(best)
             for block in range(blocks - 1, -1, -1):
                 angles[block, pair, band] = chosen
                 chosen = int(came_from[block, chosen])

@@ -129,8 +129,12 @@ def _choose(wanted: np.float32, importance: np.float32, expected: int) -> int:
 def _supports(matrix: Floats) -> NDArray[np.uint64]:
     supports = np.empty((len(matrix), 2), np.uint64)
     for row in range(len(matrix)):
-        used = np.flatnonzero(matrix[row])
-        supports[row, 0], supports[row, 1] = used[0], used[-1] + 1
+        low, high = 0, matrix.shape[1]
+        while not matrix[row, low]:
+            low += 1
+        while not matrix[row, high - 1]:
+            high -= 1
+        supports[row, 0], supports[row, 1] = low, high
     return supports
 
 

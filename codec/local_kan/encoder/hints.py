@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import convolve1d
 
 from neaf.codec.local_kan.format.context import ECHO, LAG, MAX_LAG
 from neaf.codec.local_kan.format.grid import Floats, Ints
@@ -21,7 +20,7 @@ def find_hints(sizes: Floats, bounds: Ints) -> Ints:
     """`sizes` are the magnitudes of the coefficients, (channels, span), in steps."""
     hints, lengths = np.zeros((len(bounds) - 1, len(sizes), 2), np.int64), np.diff(bounds)
     for channel, size in enumerate(sizes):
-        logs, smooth = np.log2(size + 1), np.log2(convolve1d(size, _SMOOTH) + 1)
+        logs, smooth = np.log2(size + 1), np.log2(np.convolve(size, _SMOOTH, "same") + 1)
         for block, start in enumerate(bounds[:-1]):
             count = min(
                 np.flatnonzero(size[start : bounds[block + 1]] > 2).max(initial=0), _MOST_BINS

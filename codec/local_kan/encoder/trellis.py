@@ -16,6 +16,7 @@ from neaf.codec.local_kan.format.entropy_model import (
     add_inputs,
 )
 from neaf.codec.local_kan.format.grid import AMPLITUDES, Floats, Ints
+from neaf.codec.runtime.elementary import argmin
 from neaf.codec.runtime.kernel import inline, kernel
 
 _DEAD_ZONE = np.float32(1.1)  # in steps: smaller coefficients are guessed to end up as zeros
@@ -138,7 +139,7 @@ def choose_coefficients(
                     _extend(sources, costs, totals[n & 1], totals[~n & 1], parities[here])
                     likely = int(size + np.float32(0.5)) if size > _DEAD_ZONE else 0
                     running = context.advance(running, neighbours, n, lag, likely)
-            state = int(np.argmin(totals[bins[bandwidth] & 1]))
+            state = argmin(totals[bins[bandwidth] & 1])
             for n in range(bins[bandwidth] - 1, -1, -1):
                 parity = int(parities[np.uint64(n), np.uint64(state)])
                 state = sources[np.uint64(state), parity]

@@ -3,7 +3,6 @@
 import numpy as np
 import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import uniform_filter1d
 
 from neaf.codec.audio.recording import Recording
 from neaf.codec.local_kan.format.grid import Floats
@@ -46,7 +45,7 @@ def _measures(signal: Floats, rate: float) -> tuple[float, float]:
     correlation = scipy.fft.irfft(power)[:, :_WINDOW]
     energy = correlation[:, 0] + 1e-12
     level = 10 * np.log10(energy + 1e-4 * energy.max())
-    swing = uniform_filter1d(level, 7) - uniform_filter1d(level, 35)
+    swing = _moving_mean(level, 3) - _moving_mean(level, 17)
 
     shortest, longest = (round(rate / hz) for hz in reversed(_PITCH_HZ))
     lags = shortest + np.argmax(correlation[:, shortest:longest], axis=1)
@@ -60,3 +59,9 @@ def _measures(signal: Floats, rate: float) -> tuple[float, float]:
     glides = voiced[1:] & voiced[:-1] & (_GLIDE[0] < change) & (change < _GLIDE[1])
     loud = level[1:] > np.quantile(level, 0.9) - 15
     return float(glides[loud].sum() / max(loud.sum(), 1)), float(swing.std())
+
+
+def _moving_mean(values: Floats, reach: int) -> Floats:
+    return np.asarray(
+        sliding_window_view(np.pad(values, reach, "symmetric"), 2 * reach + 1).mean(1)
+    )

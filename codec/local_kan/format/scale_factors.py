@@ -77,7 +77,7 @@ class Predictor(NamedTuple):
 @kernel
 def cut_cells(bins: Ints, bandwidths: Ints, least_bins: int, least_bands: int) -> Ints:
     """Group each block's coded bands, from the lowest up, until a group is wide enough."""
-    places, count = np.empty((bandwidths.sum(), 4), np.int64), 0
+    places, count = np.empty((bandwidths.size * bins.shape[1], 4), np.int64), 0
     for block in range(len(bandwidths)):
         for channel in range(bandwidths.shape[1]):
             low, bandwidth = 0, bandwidths[block, channel]
