@@ -17,11 +17,11 @@ from neaf.spec.options import Effort
 
 Result = TypeVar("Result")
 
-_RATE_HZ, _SECONDS, _KBPS = 48_000, 60, 64
+_RATE_HZ, _SECONDS, _KBPS = 48_000, 60, 96
 
 
 def run(files: list[Path], runs: int = 5, best_runs: int = 1) -> None:
-    """Time a minute of 48 kHz stereo at 64 kbit/s, made of FILES end to end."""
+    """Time our defaults and Opus at 96 kbit/s on a minute of 48 kHz stereo, made of FILES."""
     parts = [
         soxr.resample(c.samples[:, [0, -1]], c.source.rate, _RATE_HZ) for c in map(Clip.read, files)
     ]
@@ -31,26 +31,33 @@ def run(files: list[Path], runs: int = 5, best_runs: int = 1) -> None:
         partial(opus.encode, audio, _RATE_HZ, _KBPS),
         partial(opus.decode, by_opus, _RATE_HZ, len(audio)),
     )
-    print("| Effort | Encode | Opus | Ratio | Decode | Opus | Ratio |\n" + "| --- " * 7 + "|")
+    print(
+        "| Effort | Work | Processor time | Opus's | Ratio | On the clock |\n" + "| --- " * 6 + "|"
+    )
     for effort in get_args(Effort):
         count = best_runs if effort == "best" else runs
         if count:
-            encode(audio[:_RATE_HZ], _RATE_HZ, effort=effort)
-            job = partial(encode, audio, _RATE_HZ, bitrate=_KBPS, effort=effort)
+            decode(encode(audio[: 3 * _RATE_HZ], _RATE_HZ, effort=effort))
+            job = partial(encode, audio, _RATE_HZ, effort=effort)
             encoding, data = _beside(job, peer_jobs[0], count)
             decoding, _ = _beside(partial(decode, data), peer_jobs[1], runs)
-            print(f"| {effort} | {encoding} | {decoding} |", flush=True)
+            print(
+                f"| {effort} | Encode | {encoding} |\n| {effort} | Decode | {decoding} |",
+                flush=True,
+            )
 
 
 def _beside(
     ours: Callable[[], Result], peers: Callable[[], object], runs: int
 ) -> tuple[str, Result]:
     """The two take turns, so that both meet the same load. Returns the medians, and our result."""
-    own, peer = [], []
+    own, peer, clock = [], [], []
     for _ in range(runs):
-        start = time.perf_counter()
+        began, start = time.perf_counter(), time.process_time()
         result = ours()
-        own.append(time.perf_counter() - start)
+        own.append(time.process_time() - start)
+        clock.append(time.perf_counter() - began)
         peers()
-        peer.append(time.perf_counter() - start - own[-1])
-    return f"{median(own):.2f} s | {median(peer):.3f} s | {median(own) / median(peer):.1f}", result
+        peer.append(time.process_time() - start - own[-1])
+    times = f"{median(own):.2f} s | {median(peer):.2f} s | {median(own) / median(peer):.1f}"
+    return f"{times} | {median(clock):.2f} s", result
