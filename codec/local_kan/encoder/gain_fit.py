@@ -21,7 +21,6 @@ GUARD = 0.14  # the weight of a squared octave of gain to the waveform, as a sha
 QUANTUM_COST = 3.2  # the bits that an error of one quantum is worth in a typical cell
 DAMPING = 0.42  # 0 makes up in full for what the blur takes from a fine wavelet; 1 not at all
 MOST_MISS = 2.8  # octaves of power that one sweep tries to correct
-_MODELLED_SWEEPS = 3
 _PREDICTION_BITS = 50  # a prediction that saves less is not worth the decoder's time
 
 
@@ -57,8 +56,8 @@ class GainFit:
         quantum = min(max(quantum, 1), (1 << gains.QUANTUM_BITS) - 1)
         wavelets = gains.no_wavelets(chunk.grid, chunk.channels, chunk.partition.bounds[-1])
         self.octaves = predicted
-        for sweep in range(preset.gain_sweeps):
-            self._sweep(self._gained_power(sweep >= _MODELLED_SWEEPS), wavelets, quantum)
+        for _ in range(preset.gain_sweeps):
+            self._sweep(wavelets, quantum)
             self.octaves = predicted + gains.octaves_of(wavelets, quantum)
         chunk.code_gains(bool(predicted.any()), quantum * bool(wavelets.any()), wavelets)
         return chunk
@@ -83,14 +82,9 @@ class GainFit:
     def _miss(self, heard: Floats) -> Floats:
         return np.clip(self._loudness - np.log2(heard), -MOST_MISS, MOST_MISS)
 
-    def _gained_power(self, measured: bool) -> Floats:
-        """A cell's power nearly follows its own gain alone. Measuring it takes longer."""
-        if measured:
-            power = envelope_network.cell_power(self.signal(), self.chunk.grid)
-            return np.ascontiguousarray(power[..., 1:])
-        return self._power * np.exp2(2 * self.octaves)
-
-    def _sweep(self, power: Floats, wavelets: gains.Wavelets, quantum: int) -> None:
+    def _sweep(self, wavelets: gains.Wavelets, quantum: int) -> None:
+        """A cell's power is taken to follow its own gain alone."""
+        power = self._power * np.exp2(2 * self.octaves)
         heard = blur(power) + self._floor
         weight, size = self._weight / heard, np.float32(quantum / QUANTUM_PARTS)
         curve = 4 * power * blur(weight) + self._guard

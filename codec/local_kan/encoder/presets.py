@@ -97,7 +97,7 @@ PRESETS = {
             network_steps=300,
             network_passes=2,
             rounds=5,
-            gain_sweeps=5,
+            gain_sweeps=3,
             predicts_envelope=True,
         ),
     },
