@@ -18,8 +18,10 @@ RUN pip install --no-cache-dir ".[server]"
 FROM ${BASE}
 RUN useradd --uid 10001 --create-home neaf && install -d -o neaf -g neaf -m 700 /data
 COPY --from=build /opt/neaf /opt/neaf
+# The image has no C compiler, which some of torch's CUDA kernels would need at run time.
 ENV PATH=/opt/neaf/bin:$PATH \
     NUMBA_CACHE_DIR=/home/neaf/kernels \
+    TORCH_DISABLE_NATIVE_JIT=1 \
     NEAF_DATA_DIR=/data \
     NEAF_HOST=0.0.0.0 \
     NEAF_PORT=8000

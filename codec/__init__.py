@@ -3,6 +3,9 @@
 Importing this loads only numpy. torch, numba and the audio libraries load when first needed.
 """
 
+import importlib
+import typing
+
 from neaf.codec.audio.reading import open_audio
 from neaf.codec.audio.writing import Export, export
 from neaf.codec.decoder import Audio, Gap, decode
@@ -24,6 +27,19 @@ from neaf.spec.options import DecodeOptions, EncodeOptions
 from neaf.spec.report import Encoded, Report
 from neaf.spec.source import Chapter, Marker, Picture
 from neaf.spec.tagging import retag
+
+if typing.TYPE_CHECKING:
+    from neaf.codec.research.fitting import fit_module
+    from neaf.codec.research.loading import load_module
+
+_WITH_TORCH = {"fit_module": "fitting", "load_module": "loading"}
+
+
+def __getattr__(name: str) -> typing.Any:
+    if name not in _WITH_TORCH:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"neaf.codec.research.{_WITH_TORCH[name]}"), name)
+
 
 __all__ = [
     "AmplitudeField",
@@ -51,7 +67,9 @@ __all__ = [
     "encode_recording",
     "estimate_s",
     "export",
+    "fit_module",
     "inspect",
+    "load_module",
     "open_audio",
     "open_field",
     "resolve_device",

@@ -13,6 +13,7 @@ from neaf.codec.audio.recording import Samples
 from neaf.codec.audio.resample import Resampler
 from neaf.codec.bitstream.container import Bitstream, Container
 from neaf.codec.model import Cost
+from neaf.codec.runtime.device import resolve_device
 from neaf.codec.runtime.threads import check_cancelled, map_ahead, map_threads
 from neaf.codec.synthesis import AmplitudeField
 from neaf.spec.errors import LimitError, OptionError
@@ -42,7 +43,7 @@ class Audio:
 class Decoding:
     """A decode whose options, limits and checksums have been checked, ready to stream."""
 
-    def __init__(self, data: Bitstream, options: DecodeOptions) -> None:
+    def __init__(self, data: Bitstream, options: DecodeOptions, device: str = "cpu") -> None:
         self.container = container = Container(data, salvage=options.salvage)
         self.source = source = container.header.source
         self.rate = int(options.rate or source.rate)
@@ -51,7 +52,7 @@ class Decoding:
         self._end = (2 * source.frames * self.rate + source.rate) // (2 * source.rate)
         self.frames = self._wanted_frames(options)
         self._recorded = self._without_padding(self.frames)
-        self._field = AmplitudeField(container)
+        self._field = AmplitudeField(container, device)
         # Below the source rate even `field` is filtered, because bare sampling would alias.
         self._resamples = self.rate < source.rate or (
             self.rate > source.rate and options.render == "resample"
@@ -191,14 +192,16 @@ def decode(
     channels: int | None = None,
     render: Render = "resample",
     salvage: bool = False,
+    device: str = "cpu",
 ) -> Audio:
     """Decode bytes or a file, from `start` to `end` seconds, to float32 (frames, channels).
 
     `frames` in place of `end` gives exactly so many, with silence past the recording's end.
+    `device` is where the papers' networks run.
     """
     span = {"start": start, "end": end, "frames": frames}
     options = DecodeOptions.of(rate=rate, channels=channels, render=render, salvage=salvage, **span)
-    decoding = Decoding(data, options)
+    decoding = Decoding(data, options, resolve_device(device))
     shape = len(decoding.frames), decoding.channels
     advice = "decode it in ranges, or stream it with export"
     if math.prod(shape) > MAX_ARRAY_SAMPLES:

@@ -128,7 +128,7 @@ def estimate_s(source: Source, options: EncodeOptions) -> float:
     return load_encoder(options.model).estimate_s(source, with_defaults(source, options))
 
 
-def warm_up(*, encoder: bool = True) -> None:
+def warm_up(*, encoder: bool = True, device: str = "cpu") -> None:
     """Compile the default model's kernels, or load them from the cache.
 
     Without `encoder` it readies only decoding, and torch is not loaded.
@@ -139,7 +139,7 @@ def warm_up(*, encoder: bool = True) -> None:
     if encoder:
         noise = np.random.default_rng(0).normal(0, 0.1, (16_000, 2))
         for tune in "listening", "waveform":
-            decode(encode(noise, 8000, device="cpu", tune=tune, bitrate=8), rate=44_100)
+            decode(encode(noise, 8000, device=device, tune=tune, bitrate=8), rate=44_100)
 
 
 def _announce_if_slow(seconds: float, options: EncodeOptions, device: str) -> None:

@@ -28,8 +28,11 @@ def load_encoder(model: ModelName) -> Encoder:
     return cast(Encoder, import_module(f"{_PACKAGES[model]}.encoder"))
 
 
-def load_decoder(header: Header, weights: bytes) -> Decoder:
+def load_decoder(header: Header, weights: bytes, device: str = "cpu") -> Decoder:
+    """`local-kan` decodes on the CPU whatever the device."""
     module = import_module(_DECODERS[header.model, header.version])
+    if header.model in get_args(PaperModel):
+        return cast(Decoder, module.open_weights(header, weights, device))
     return cast(Decoder, module.open_weights(header, weights))
 
 

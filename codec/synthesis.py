@@ -20,12 +20,12 @@ class AmplitudeField:
     """A recording as a function of time. Chunks that are not intact count as silence, so callers
     that must not lose any check them first."""
 
-    def __init__(self, container: Container) -> None:
+    def __init__(self, container: Container, device: str = "cpu") -> None:
         header = container.header
         self.container = container
         self.source = header.source
         self._chunk_frames = header.chunk_frames
-        self._decoder = load_decoder(header, container.weights)
+        self._decoder = load_decoder(header, container.weights, device)
         self.chunking = Chunking(header.chunk_frames, self._decoder.overlap_frames)
 
     @property

@@ -21,6 +21,7 @@ class CoordinateNetwork(nn.Module):
         self.encoding = encoding
         self.body = nn.Sequential(*body)
         self.head = head
+        self.envelope: nn.Module | None = None  # a gain on the amplitudes, which `loss` leaves out
 
     @property
     def layers(self) -> list[LinearLayer]:
@@ -36,4 +37,4 @@ class CoordinateNetwork(nn.Module):
 
     def forward(self, times: Tensor) -> Tensor:
         amplitudes: Tensor = self.head(self.body(self.encode(times)))
-        return amplitudes
+        return amplitudes * self.envelope(times) if self.envelope else amplitudes

@@ -26,10 +26,3 @@ def initialise_linear(
     else:
         variances = {"kaiming": 2 / count, "xavier": 2 / (count + layer.outputs)}
         weight.normal_(0, math.sqrt(variances.get(scheme, 1.55 / count)), generator=generator)
-
-
-@torch.no_grad()
-def initialise_kan(layer: LinearLayer, generator: torch.Generator) -> None:
-    """The frequency-adaptive scheme: N(0, 1 / (harmonics * inputs))."""
-    deviation = 1 / math.sqrt(layer.features / 2 * layer.inputs)
-    layer.weight[..., 1:].normal_(0, deviation, generator=generator)

@@ -13,19 +13,30 @@ from torch.nn import functional
 
 from neaf.models.kan import fourier_features
 from neaf.models.product import affine
+from neaf.models.series import FourierSeries
 
 _SPLINE_INTERVALS = 5  # over [-1, 1]
-_TAPS = 8  # table entries behind each value of a series: enough for float32's precision
-_KAISER_BETA = 2.3 * _TAPS  # the best window for a table with twice the necessary entries
 
 
 class LinearLayer(nn.Module):
-    """A linear layer, and the base of the others."""
+    """A linear layer, and the base of the others. `blank` starts it with zeros, to be filled in."""
 
-    def __init__(self, segments: int, inputs: int, features: int, outputs: int) -> None:
+    rough_gradient = False  # whether a wide layer may take the shortcut of `affine`
+
+    def __init__(
+        self, segments: int, inputs: int, features: int, outputs: int, *, blank: bool = False
+    ) -> None:
         super().__init__()
         self.inputs, self.features, self.outputs = inputs, features, outputs
         self.weight = nn.Parameter(torch.zeros(segments, outputs, 1 + features * inputs))
+        if not blank:
+            self.draw_weights()
+
+    @torch.no_grad()
+    def draw_weights(self, generator: torch.Generator | None = None) -> None:
+        """Kaiming's scheme, which for a Fourier-KAN is the paper's N(0, 1 / (harmonics inputs))."""
+        deviation = 1 / math.sqrt(self.features / 2 * self.inputs)
+        self.weight[..., 1:].normal_(0, deviation, generator=generator)
 
     def expand(self, x: Tensor) -> Tensor:
         return x
@@ -35,7 +46,9 @@ class LinearLayer(nn.Module):
         return (1 + self.expand(x).square().sum(1).mean(1)) / self.weight.shape[2]
 
     def forward(self, x: Tensor) -> Tensor:
-        return affine(self.weight, self.expand(x).expand(len(self.weight), -1, -1))
+        return affine(
+            self.weight, self.expand(x).expand(len(self.weight), -1, -1), self.rough_gradient
+        )
 
 
 class FourierLayer(LinearLayer):
@@ -57,22 +70,14 @@ class SplineLayer(LinearLayer):
 
 
 class SeriesLayer(LinearLayer):
-    """A `FourierLayer` whose one input is the time, in float64 and shared by all segments.
+    """A `FourierLayer` whose one input is the time, in float64: (samples,) for all segments, or a
+    `TimeWarp`'s for each. A sample costs the same however many harmonics there are."""
 
-    An inverse FFT tabulates the series and a Kaiser window interpolates the table (a non-uniform
-    FFT), so a sample costs the same however many harmonics there are.
-    """
-
-    correction: Tensor
-
-    def __init__(self, segments: int, inputs: int, features: int, outputs: int) -> None:
-        super().__init__(segments, inputs, features, outputs)
-        self.entries = 1 << (2 * features - 1).bit_length()
-        harmonics = torch.arange(1 + features // 2, dtype=torch.float64)
-        root = (_KAISER_BETA**2 - (math.pi * _TAPS * harmonics / self.entries) ** 2).sqrt()
-        correction = root / (_TAPS * root.sinh())  # undoes the window's frequency response
-        correction[1:] /= 2
-        self.register_buffer("correction", correction.float())
+    def __init__(
+        self, segments: int, inputs: int, features: int, outputs: int, *, blank: bool = False
+    ) -> None:
+        super().__init__(segments, inputs, features, outputs, blank=blank)
+        self.series = FourierSeries(features // 2)
 
     def feature_power(self, x: Tensor) -> Tensor:
         return self.weight.new_full((len(self.weight),), 0.5)
@@ -80,11 +85,7 @@ class SeriesLayer(LinearLayer):
     def forward(self, x: Tensor) -> Tensor:
         cosines = torch.cat([self.weight[..., :1], self.weight[..., 1::2]], 2)
         sines = functional.pad(self.weight[..., 2::2], (1, 0))
-        spectrum = torch.complex(cosines * self.correction, sines * -self.correction)
-        table = torch.fft.irfft(spectrum.flatten(0, 1), self.entries, norm="forward")
-        place = x[:, None] * (self.entries / math.tau)
-        taps = place.floor() + torch.arange(1 - _TAPS // 2, 1 + _TAPS // 2, device=x.device)
-        window = (_KAISER_BETA * (1 - ((taps - place) / (_TAPS / 2)) ** 2).sqrt()).i0().float()
-        rows = table.T.contiguous().index_select(0, taps.long().flatten() % self.entries)
-        values = torch.bmm(window[:, None], rows.unflatten(0, taps.shape))[:, 0]
-        return torch.unflatten(values.T.contiguous(), 0, (-1, self.outputs))
+        times = x.double().reshape(-1, x.shape[-1])
+        groups = len(times), -1, cosines.shape[2]
+        values: Tensor = self.series(cosines.reshape(groups), sines.reshape(groups), times)
+        return values.view(len(self.weight), self.outputs, -1)

@@ -33,9 +33,9 @@ def _exact(weight: Tensor, features: Tensor) -> Tensor:
     return torch.baddbmm(weight[..., :1], weight[..., 1:], features)
 
 
-def affine(weight: Tensor, features: Tensor) -> Tensor:
+def affine(weight: Tensor, features: Tensor, rough: bool) -> Tensor:
     """(segments, outputs, 1 + features), bias first, times (segments, features, samples)."""
-    if _HAS_BFLOAT16 and weight.is_cpu and min(weight.shape[1:]) >= _LEAST_SIDE:
+    if rough and _HAS_BFLOAT16 and weight.is_cpu and min(weight.shape[1:]) >= _LEAST_SIDE:
         product: Tensor = _RoughGradient.apply(weight, features)  # type: ignore[no-untyped-call]
         return product
     return _exact(weight, features)

@@ -114,8 +114,35 @@ def context(row, above, c):
     return min((size**2).bit_length(), 31)
 
 
-def read_segments(network, payload):
-    """Yields each segment's live flags, its gain and its matrices, for as long as it is asked."""
+def sinusoids(integer, shapes, scale_factor):
+    def size(n):
+        return min((n**2).bit_length(), 23)
+
+    units, outputs = (np.zeros(shape) for shape in shapes)
+    origin, steps, before, frequency, gap = -(scale_factor // 16), [], 0, 0, 0
+    for u in range(integer("UNITS")):
+        level = integer("LEVEL", before // 2)
+        exponent, level = origin - level, min(max(level, 0), 40)
+        step, before = (181 if level % 2 else 256) * 2**16 // 2 ** (level // 2), min(level, 23)
+        more = integer("MORE", before // 2)
+        row = [integer("PHASE", before)]
+        row += [min(frequency // step, 2**24) + integer("FREQUENCY", size(gap // step))]
+        row += [integer("ENCODING", before // 2) for _ in range(more)]
+        gap += (abs(abs(row[1]) * step - frequency) - gap) // 4
+        frequency = abs(row[1]) * step
+        steps.append(step)
+        units[u, : len(row)] = np.array(row) * 2 ** (scale_factor / 32 + exponent / 2)
+    for channel in range(len(outputs)):
+        exponent, row, ratio = origin - integer("OUTPUT"), [integer("BIAS")], 0
+        for step in steps:
+            row.append(integer("AMPLITUDE", min(channel, 1), size(2 * ratio // step)))
+            ratio += (abs(row[-1]) * step - ratio) // 4
+        outputs[channel, : len(row)] = np.array(row) * 2 ** (scale_factor / 32 + exponent / 2)
+    return [units, outputs]
+
+
+def read_segments(network, payload, shaped, ordered):
+    """Yields each segment's live flags, gain, shaping and matrices, for as long as it is asked."""
     reader, contexts, live_slot = Reader(payload), defaultdict(new_context), [32768, 0]
     shapes, remembered, scale_factor, gain = list(network.shapes()), {}, None, 0
 
@@ -139,18 +166,27 @@ def read_segments(network, payload):
         while m == 0 and network.is_series and (start := (2 + k % 2) * 2 ** (k // 2) - 1) < most:
             bands[start:] += integer("BAND")
             k += 1
-        return np.array(values) * 2 ** (scale_factor / 32 + (exponents + bands) / 2)
+        factor = 0 if shaped and m else scale_factor
+        return np.array(values) * 2 ** (factor / 32 + (exponents + bands) / 2)
 
     while True:
         live = np.array([reader.adaptive(live_slot) for _ in range(network.channels)])
+        shaping, matrices = [0] * 12, []
         if live.any():
             scale_factor = integer("SCALE_FACTOR") if scale_factor is None else scale_factor
             gain += integer("GAIN")
-        yield live, gain, [matrix(m, *shape) for m, shape in enumerate(shapes) if live.any()]
+            if shaped:
+                shaping = [integer("SHAPING", k) for k in range(12)]
+            if ordered:
+                matrices = sinusoids(integer, shapes, scale_factor)
+            else:
+                matrices = [matrix(m, *shape) for m, shape in enumerate(shapes)]
+        yield live, gain, shaping, matrices
 
 
 def decode(model, frames, channels, chunk_frames, weights, payloads):
-    hop, overlap, periodic, n = struct.unpack_from("<IHBH", weights)
+    hop, overlap, switches, n = struct.unpack_from("<IHBH", weights)
+    periodic, shaped, ordered = switches & 1, switches & 2, switches & 4
     network = Network(
         model, weights[9 : 9 + n].decode(), np.frombuffer(weights[9 + n :], "<f4"), channels
     )
@@ -159,8 +195,8 @@ def decode(model, frames, channels, chunk_frames, weights, payloads):
     t = (2 * o / span - 1) * (pi if periodic else 1)
     for s in range(count):
         if s * hop % chunk_frames == 0:
-            segments = read_segments(network, payloads[s * hop // chunk_frames])
-        live, gain, matrices = next(segments)
+            segments = read_segments(network, payloads[s * hop // chunk_frames], shaped, ordered)
+        live, gain, shaping, matrices = next(segments)
         fade = np.ones(span)
         if overlap and s > 0:
             fade *= sin(pi / 2 * np.minimum(o / overlap, 1)) ** 2
@@ -168,5 +204,8 @@ def decode(model, frames, channels, chunk_frames, weights, payloads):
             fade *= sin(pi / 2 * np.minimum((span - o) / overlap, 1)) ** 2
         if live.any():
             window = np.sqrt(fade) if periodic else fade
-            audio[s * hop :][:span] += (network(matrices, t) * window).T * live * 2 ** (gain / 4)
+            v = (t + pi) / 2
+            u = t + sum(shaping[k - 1] * sin(k * v) / k for k in range(1, 5)) / 256
+            window *= exp(sum(shaping[k + 3] * cos(k * v) for k in range(1, 9)) / 8)
+            audio[s * hop :][:span] += (network(matrices, u) * window).T * live * 2 ** (gain / 4)
     return audio[:frames]

@@ -1,21 +1,31 @@
 """Which device a fit runs on."""
 
+import logging
 import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-from neaf.spec.errors import DeviceError, OptionError
+from neaf.spec.errors import DeviceError, OptionError, first_line
 
 Result = TypeVar("Result")
 
+_log = logging.getLogger(__name__)
+
+# cuBLAS, cuFFT and cuSOLVER allocate outside torch, and report a shortage in their own words.
+_NO_MEMORY = re.compile(
+    "_ALLOC_FAILED|CUBLAS_STATUS_NOT_INITIALIZED|CUFFT_INTERNAL_ERROR"
+    "|CUSOLVER_STATUS_INTERNAL_ERROR|CUDA error: out of memory"
+)
+_proof_lock = threading.Lock()
+_proven: set[str] = set()
 _dtype_lock = threading.Lock()
 _callers_dtypes: list[Any] = []  # one for each fit under way
 
 
 def resolve_device(name: str) -> str:
-    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into `cpu` or the `cuda:N` that is really there."""
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into `cpu` or the `cuda:N` that really works."""
     if name == "cpu":
         return name
     match = re.fullmatch(r"auto|cuda(?::(\d{1,4}))?", str(name))
@@ -24,13 +34,47 @@ def resolve_device(name: str) -> str:
     import torch
 
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    index = int(match[1] or 0)
-    if index < count:
-        return f"cuda:{index}"
+    faults = []
+    for index in [int(match[1])] if match[1] else range(count):
+        if index < count:
+            if (fault := _fault_of(f"cuda:{index}")) is None:
+                return f"cuda:{index}"
+            faults.append(f"torch {torch.__version__} cannot run on cuda:{index} ({fault})")
     if name == "auto":
+        if faults:
+            _log.warning("using the CPU: %s", "; ".join(faults))
         return "cpu"
     found = f"only {count} CUDA GPU{'s' * (count > 1)}" if count else "no CUDA GPU"
-    raise DeviceError(f"device {name} is not available: torch finds {found}")
+    raise DeviceError(
+        f"device {name} is not available: {'; '.join(faults) or f'torch finds {found}'}"
+    )
+
+
+def _fault_of(device: str) -> str | None:
+    """torch lists cards that it has no kernels for. The lock is because its first `linalg` call
+    on CUDA is not safe beside another, and every fit passes here first."""
+    with _proof_lock:
+        if device not in _proven:
+            try:
+                exercise(device)
+            except RuntimeError as error:
+                return first_line(error)
+            _proven.add(device)
+    return None
+
+
+def exercise(device: str) -> None:
+    """Run an operation from each of the libraries that a fit needs, and wait for the results."""
+    import torch
+
+    # From 2.13, an outer product goes to a kernel that needs a C compiler at run time.
+    if native := getattr(torch.backends, "python_native", None):
+        native.disable_operations("bmm")
+    with torch_defaults():
+        column = torch.arange(8.0, device=device).view(2, 4, 1).sin()
+        square = column @ column.mT + torch.eye(4, device=device)
+        for result in torch.fft.rfft(square @ square), torch.linalg.qr(square).Q:
+            result.cpu()
 
 
 def within_memory(work: Callable[[int], Result], batch: int, least: int, device: str) -> Result:
@@ -40,8 +84,11 @@ def within_memory(work: Callable[[int], Result], batch: int, least: int, device:
     while batch >= least:
         try:
             return work(batch)
-        except torch.OutOfMemoryError:
-            batch //= 2
+        except RuntimeError as error:
+            if not (isinstance(error, torch.OutOfMemoryError) or _NO_MEMORY.search(str(error))):
+                raise
+        batch //= 2
+        torch.cuda.empty_cache()  # here, where the error no longer holds the failed batch
     raise DeviceError(f"{device} has too little free memory for this fit")
 
 

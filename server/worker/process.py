@@ -67,7 +67,7 @@ class WorkerProcess:
     def run(self, on_ready: Callable[[], None] = lambda: None) -> NoReturn:
         """Work until SIGTERM or SIGINT, then hand back what is unfinished."""
         on_thread_death(lambda: os._exit(1))
-        warm_up()
+        warm_up(device=self._me.device)
         for number in signal.SIGTERM, signal.SIGINT:
             signal.signal(number, lambda *_: self._stopping.set())
         self._workers.heartbeat(self._me)

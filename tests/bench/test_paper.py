@@ -144,4 +144,5 @@ def test_the_gpu_check_passes_a_device_that_agrees_and_names_what_does_not(monke
     monkeypatch.setattr(gpu, "initialise", faulty_at_last)
     with pytest.raises(DeviceError, match=r"disagree on 1 steps of the full fourier-kan$"):
         gpu.run("cpu", seconds=0.1, steps=1)
-    assert capsys.readouterr().out.count("| yes |") == 4
+    table = capsys.readouterr().out
+    assert (table.count("| yes |"), table.count("| 0% |")) == (11, 12)

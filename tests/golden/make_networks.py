@@ -1,6 +1,6 @@
 """The golden bitstreams of `fourier-kan` and `neff-sine`: `python -m tests.golden.make_networks`.
 
-It only adds what is missing.
+It only adds what is missing, and so only to version 2.
 """
 
 from pathlib import Path
@@ -17,8 +17,7 @@ from neaf.spec.architecture import ACTIVATIONS
 from tests.golden.vectors import add_missing
 from tests.signals import music, tone
 
-FOLDER = Path(__file__).parent / "networks"
-EXPECTED = FOLDER / "expected.npz"
+FOLDERS = {1: Path(__file__).parent / "networks", 2: Path(__file__).parent / "networks-2"}
 RATE = 4000
 
 
@@ -29,12 +28,19 @@ def gappy_stereo():
     return audio
 
 
+def gliding():
+    """A voice that rises and swells, so that both shaping edges have work."""
+    t = np.arange(RATE // 2) / RATE
+    voice = sum(np.sin(2 * np.pi * k * (110 * t + 120 * t**2)) / k for k in range(1, 8))
+    return (0.3 * voice * (1.1 + np.sin(70 * t)) / 2).astype("f4")
+
+
 def chosen(model, text, channels=1):
     audio = np.stack([tone(0.04, RATE, hz=50 + 20 * c) for c in range(channels)], 1)
     return audio, {"model": model, "architecture": f"width=6,depth=2,segment=0.02,{text}"}
 
 
-VECTORS = {
+VERSION_1 = {
     "fourier-kan": (gappy_stereo(), {"model": "fourier-kan", "bitrate": 16}),
     "fourier-kan-one-segment": (music(0.05, RATE), {"model": "fourier-kan", "snr": 70}),
     "neff-sine": (gappy_stereo(), {"model": "neff-sine", "bitrate": 16}),
@@ -47,24 +53,28 @@ VECTORS = {
     "given-a-and-b": chosen("neff-sine", "activation=super-gaussian,a=0.8,b=1.5"),
     **{f"activation-{name}": chosen("neff-sine", f"activation={name}") for name in ACTIVATIONS},
 }
+VERSION_2 = {
+    **{name: VERSION_1[name] for name in ("fourier-kan", "neff-sine", "kan-series", "siren-a-law")},
+    "fourier-kan-gliding": (gliding(), {"model": "fourier-kan", "snr": 30}),
+    "neff-sine-gliding": (gliding(), {"model": "neff-sine", "snr": 45}),
+}
+VECTORS = {1: VERSION_1, 2: VERSION_2}
 
 
 def symbols_of(data):
     """Every integer that the chunks hold, in one row."""
     container = Container(data)
     header = container.header
-    segmentation = Segmentation.read(
-        header.model, header.source, container.weights, header.chunk_frames
-    )
+    segmentation = Segmentation.read(header, container.weights)
     chunks = [syntax.read(segmentation, i, container.payload(i)) for i in range(header.chunk_count)]
     return np.concatenate([array.ravel() for chunk in chunks for array in chunk])
 
 
 def make(name):
-    audio, options = VECTORS[name]
+    audio, options = VERSION_2[name]
     with patch.object(plan, "CHUNK_FRAMES", 1200):
         return encode(audio, RATE, device="cpu", effort="fast", **options)
 
 
 if __name__ == "__main__":
-    add_missing(EXPECTED, VECTORS, make, symbols_of)
+    add_missing(FOLDERS[2] / "expected.npz", VERSION_2, make, symbols_of)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.interpolate import BSpline
 
+from neaf import models
 from neaf.codec.paper.encoder.initialisation import Gains, draw_cycles, initialise
 from neaf.codec.paper.format.fast_sine import FastSine
 from neaf.codec.paper.format.network import build
@@ -113,6 +114,17 @@ def test_the_tabulated_series_equals_the_direct_sum(harmonics):
         close(found, edge_sums(weight[:, 1:], weight[:, 0], t[None]))
 
 
+@pytest.mark.parametrize("kind", ["LinearLayer", "FourierLayer", "SplineLayer", "SeriesLayer"])
+def test_a_bare_layer_passes_signal_and_gradient(kind):
+    features = {"LinearLayer": 1, "SplineLayer": 9}.get(kind, 6)
+    first, last = getattr(models, kind)(1, 1, features, 16), models.LinearLayer(1, 16, 1, 1)
+    encoding = None if kind == "SeriesLayer" else models.Identity()
+    field = models.CoordinateNetwork(encoding, [first, models.Sine(1), last], models.LinearHead())
+    times = torch.linspace(-1, 1, 50, dtype=torch.float64)
+    field.loss(times, (3 * times).sin().float()).sum().backward()
+    assert all(layer.weight.grad[..., 1:].any(2).all() for layer in field.layers)
+
+
 def test_spline_edges_are_silu_and_cubic_b_splines():
     x = torch.linspace(-1, 1, 41)
     features = SplineLayer(1, 1, 9, 1).expand(x[None, None])[0]
@@ -198,7 +210,7 @@ def test_a_wide_layers_shortcut_keeps_its_values_exact_and_its_gradient_close(mo
     results = []
     for native in False, True:
         monkeypatch.setattr(product, "_HAS_BFLOAT16", native)
-        outputs = product.affine(weight, features)
+        outputs = product.affine(weight, features, rough=True)
         results.append((outputs, *torch.autograd.grad(outputs.sin().sum(), (weight, features))))
     assert torch.equal(results[0][0], results[1][0])
     for exact, rough in list(zip(*results, strict=True))[1:]:

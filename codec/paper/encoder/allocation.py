@@ -15,6 +15,9 @@ from neaf.spec.options import EncodeOptions
 # The noise levels tried, in octaves of a coefficient's power, with the recording's peak at 1.
 _OCTAVES = np.arange(-64, 32, 0.25)
 _BELOW_NOISE = 4  # octaves: a frequency that never comes this close to the noise is not coded
+_SEGMENT_BITS = 40  # what a segment costs if it sounds at all
+_FEW_BITS = 100  # a segment with fewer pays only that share of its overhead
+_BAND_BITS = 160  # more, where a series has a step size for each band
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Allocation:
     energies: Doubles
     busiest: float  # the most bits in one segment
     bandwidth: int  # the highest frequency that matters, in cycles to a span
+    noise: float  # the weighted power of error in a coefficient
 
 
 def read_segments(recording: Recording, hop: int, span: int, segments: range) -> Doubles:
@@ -53,10 +57,12 @@ def allocate_bits(
         )
         energies[chunk] = np.square(audio).sum()
         power = np.abs(np.fft.rfft(audio, norm="ortho")) ** 2
-        if options.for_listening:
-            power *= error_weights(recording, segmentation, segments)[:, None]
+        weights = error_weights(recording, segmentation, segments, options.for_listening)
+        power *= weights.even().numpy()[:, None]
         loudest = np.maximum(loudest, power.max((0, 1)))
         segment_bits, lost[chunk] = _curves(power.reshape(len(segments), -1))
+        overhead = _SEGMENT_BITS + _BAND_BITS * (options.for_listening and segmentation.periodic)
+        segment_bits += np.minimum(overhead, overhead * segment_bits / _FEW_BITS)
         spent[chunk], busiest = segment_bits.sum(0), np.maximum(busiest, segment_bits.max(0))
         progress((chunk + 1) / segmentation.chunk_count)
 
@@ -71,7 +77,12 @@ def allocate_bits(
     heard = np.flatnonzero(loudest > 2 ** (_OCTAVES[level] - _BELOW_NOISE))
     chunk_bits, errors = (curve[:, level].astype(np.float64) for curve in (spent, lost))
     return Allocation(
-        chunk_bits, errors, energies, float(busiest[level]), int(heard.max(initial=0))
+        chunk_bits,
+        errors,
+        energies,
+        float(busiest[level]),
+        int(heard.max(initial=0)),
+        2 ** _OCTAVES[level],
     )
 
 

@@ -8,7 +8,9 @@ from neaf.codec.audio.recording import Recording
 from neaf.codec.paper.encoder.allocation import read_segments
 from neaf.codec.paper.encoder.hearing import error_weights
 from neaf.codec.paper.encoder.plan import Plan
+from neaf.codec.paper.encoder.shaping import fit_shaping
 from neaf.codec.paper.encoder.training import TrainingSet
+from neaf.codec.paper.format.network import shaping_edges
 from neaf.codec.paper.format.segmentation import Doubles
 from neaf.codec.paper.format.syntax import GAINS_PER_OCTAVE
 
@@ -28,26 +30,29 @@ class SegmentBatch:
         windows = segmentation.windows(segments, offsets)[:, None]
         targets = audio * windows if segmentation.periodic else audio
 
+        def moved(array: Doubles) -> Tensor:
+            return torch.tensor(array, dtype=torch.float32, device=device)
+
         peaks, unit = np.abs(targets).max(2), recording.peak or 1
         self.live = (peaks > _FAINTEST).astype(np.int64)
         loudest = np.maximum(peaks.max(1), _FAINTEST) * unit
         self.gains = np.ceil(GAINS_PER_OCTAVE * np.log2(loudest)).astype(np.int64)
-        scales = np.exp2(self.gains / GAINS_PER_OCTAVE)[:, None, None] / unit
-
-        def moved(array: Doubles) -> Tensor:
-            return torch.tensor(array, dtype=torch.float32, device=device)
-
-        self.scales = moved(scales)
-        self.windows = moved(windows * self.live[..., None])
+        self.scales = moved(np.exp2(self.gains / GAINS_PER_OCTAVE)[:, None, None] / unit)
+        self.windows, signal = moved(windows * self.live[..., None]), moved(targets)
         times = torch.tensor(segmentation.times(offsets), device=device)
-        self.examples = TrainingSet(times, moved(targets / scales), self.windows.square())
-        weights = np.ones((len(segments), 1))
-        if plan.listening and plan.from_spectrum:
-            weights = error_weights(recording, segmentation, segments)
-        elif plan.listening:
-            weights = (np.square(targets).mean((1, 2))[:, None] + 1e-20) ** -_MASKING
-        # The noise that is allowed at each frequency, as an amplitude.
-        self.tolerance = moved(weights**-0.5).expand(-1, segmentation.span // 2 + 1)
+
+        heard = plan.listening and plan.from_spectrum
+        weights = error_weights(recording, segmentation, segments, heard).to(device)
+        by_frequency, self.shaping = weights.even(), signal.new_zeros(len(segments), 0)
+        if segmentation.shaped:  # the envelope is fixed, so the fit can take it for a window
+            self.shaping, _ = fit_shaping(signal, weights, plan.noise)
+            envelope = shaping_edges(self.shaping)[1](times)
+            signal, self.windows = signal / envelope, self.windows * envelope
+            by_frequency = weights.under(envelope.square()) / envelope.square().mean(2)
+        elif plan.listening and not heard:
+            by_frequency *= (signal.square().mean((1, 2))[:, None] + 1e-20) ** -_MASKING
+        self.tolerance = by_frequency.rsqrt()  # the noise allowed at each frequency, in amplitude
+        self.examples = TrainingSet(times, signal / self.scales, self.windows.square())
         self.energy = self.errors(torch.zeros_like(self.windows))[1]
 
     def errors(self, outputs: Tensor) -> tuple[float, float]:

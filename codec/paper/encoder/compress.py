@@ -1,9 +1,10 @@
 """Fitting one batch of segments to a target of bytes or of error."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import torch
@@ -16,6 +17,7 @@ from neaf.codec.paper.encoder.pursuit import start_sinusoids
 from neaf.codec.paper.encoder.quantiser import Quantiser, scale_factor_at
 from neaf.codec.paper.encoder.rounding import Rounding
 from neaf.codec.paper.encoder.training import Training
+from neaf.codec.paper.format.network import shaping_edges
 from neaf.codec.paper.format.syntax import SCALE_FACTORS_PER_OCTAVE
 
 Candidate = TypeVar("Candidate")
@@ -37,6 +39,20 @@ class BatchTarget:
     must_sound: bool = False  # if `size` only buys silence, exceed it
 
 
+def _first(indices: range, guess: int, holds: Callable[[int], bool]) -> int:
+    """The first index from which `holds` does, or else the stop. Each probe codes or runs the
+    whole batch, so the search widens from a guess."""
+    low, high, stride = indices.start, indices.stop, 1
+    probe = min(max(guess, low), high - 1)
+    while low <= probe < high:
+        if holds(probe):
+            high, probe = probe, probe - stride
+        else:
+            low, probe = probe + 1, probe + stride
+        stride *= 3
+    return low + bisect_left(range(low, high), True, key=holds)
+
+
 class Compressor:
     def __init__(
         self,
@@ -53,6 +69,8 @@ class Compressor:
         if not plan.from_spectrum:
             architecture, gains = plan.segmentation.architecture, plan.recipe.gains
             initialise(self.network, architecture, gains, self.generator)
+        if plan.segmentation.shaped:
+            self.network.encoding, _ = shaping_edges(batch.shaping)
         self.network.to(batch.scales.device)
         self.quantiser = Quantiser(
             self.network,
@@ -62,8 +80,12 @@ class Compressor:
             max_activations=max_activations,
             tick=self._report,
         )
+        examples = batch.examples
+        if plan.listening and plan.from_spectrum:
+            weights = (self.quantiser.tolerance.segment / batch.tolerance).square()
+            examples = replace(examples, spectral_weights=weights[:, None])
         self.training = Training(
-            self.network, batch.examples, plan.recipe, self.generator, max_activations
+            self.network, examples, plan.recipe, self.generator, max_activations
         )
 
     def run(self) -> Rounding:
@@ -95,11 +117,13 @@ class Compressor:
         finest = 0
         if self.plan.lmbda is not None:
             finest = bisect_left(_SCALE_FACTORS, scale_factor_at(self.plan.lmbda))
+        guess = bisect_left(_SCALE_FACTORS, scale_factor_at(1 / (math.log(4) * self.plan.noise)))
         reviews = _SPECTRUM_REVIEWS if self.plan.from_spectrum else _RANDOM_REVIEWS
         for share in reviews if limited else [1.0]:
             self.training.run(round(share * total), report, self._report)
             quantiser.measure(self.generator)
-            rounding = self._search(_SCALE_FACTORS, partial(Rounding.at, quantiser), finest)
+            rounding = self._search(_SCALE_FACTORS, partial(Rounding.at, quantiser), finest, guess)
+            guess = _SCALE_FACTORS.index(rounding.scale_factor)
             yield rounding
             quantiser.drop_units(rounding.values)
             quantiser.step_sizes, self.training.constraint = rounding.step_sizes, quantiser
@@ -118,16 +142,25 @@ class Compressor:
         yield self._search(_DEAD_ZONES, trim)
 
     def _search(
-        self, settings: Sequence[Candidate], make: Callable[[Candidate], Rounding], finest: int = 0
+        self,
+        settings: Sequence[Candidate],
+        make: Callable[[Candidate], Rounding],
+        finest: int = 0,
+        guess: int = 0,
     ) -> Rounding:
         """Of `settings`, which run from fine to coarse, the one that just meets the target.
         Those before `finest` exceed the quality, and serve only to avoid silence."""
         size, allowed = self.target.size, self.target.error or 0.0
+
+        @lru_cache(2)
+        def at(index: int) -> Rounding:
+            return make(settings[min(max(index, 0), len(settings) - 1)])
+
         if size is not None or self.plan.lmbda is not None:
-            rounding = make(settings[finest])
-            if size is not None and (self.plan.lmbda is None or rounding.size > size):
-                index = bisect_left(settings, True, finest, key=lambda s: make(s).size <= size)
-                rounding = make(settings[min(index, len(settings) - 1)])
+            index = finest
+            if size is not None:
+                index = _first(range(finest, len(settings)), guess, lambda i: at(i).size <= size)
+            rounding = at(index)
             if not self._wrongly_silent(rounding):
                 return rounding
             allowed = AUDIBLE * self.batch.energy
@@ -135,8 +168,7 @@ class Compressor:
             unrounded := self.batch.errors(self.quantiser.outputs(self.quantiser.weights))[1]
         ) > allowed:
             allowed = _ROUNDING_LOSS * unrounded
-        index = bisect_left(settings, True, key=lambda setting: not make(setting).error <= allowed)
-        return make(settings[max(index - 1, 0)])
+        return at(_first(range(len(settings)), guess, lambda i: not at(i).error <= allowed) - 1)
 
     def _wrongly_silent(self, rounding: Rounding) -> bool:
         return self.target.must_sound and not rounding.error <= AUDIBLE * self.batch.energy

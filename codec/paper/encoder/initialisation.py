@@ -7,7 +7,7 @@ import torch
 
 from neaf.codec.paper.format.network import Cycles
 from neaf.models.field import CoordinateNetwork
-from neaf.models.initialisation import initialise_kan, initialise_linear, usual_scheme
+from neaf.models.initialisation import initialise_linear, usual_scheme
 from neaf.spec.architecture import Architecture
 
 
@@ -20,9 +20,9 @@ class Gains(NamedTuple):
     top_octave: float = 1.0  # the first layer's weights on NeFF's highest frequency
 
 
-def draw_cycles(architecture: Architecture) -> Cycles:
+def draw_cycles(architecture: Architecture, seed: int = 0) -> Cycles:
     count = architecture.frequency_count if architecture.encoding == "rff" else 0
-    return np.random.default_rng(0).normal(0, architecture.sigma, count).astype(np.float32)
+    return np.random.default_rng(seed).normal(0, architecture.sigma, count).astype(np.float32)
 
 
 def initialise(
@@ -38,7 +38,7 @@ def initialise(
             scheme = a.init or usual_scheme(a.activation)
             initialise_linear(layer, scheme, a.omega, index == 0, generator)
         else:
-            initialise_kan(layer, generator)
+            layer.draw_weights(generator)
         layer.weight.data *= gains[(index > 0) + (index == a.depth)]
     if a.model == "neff-sine" and a.encoding == "neff":
         top = a.frequency_count

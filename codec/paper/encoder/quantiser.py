@@ -13,22 +13,25 @@ import torch
 from torch import Tensor
 
 from neaf.codec.paper.encoder.batch import SegmentBatch
-from neaf.codec.paper.encoder.spectrum import Tolerance
+from neaf.codec.paper.encoder.spectrum import Tolerance, mix_exponent
 from neaf.codec.paper.format import syntax
 from neaf.codec.paper.format.network import evaluate, piece_length
-from neaf.codec.paper.format.syntax import MAX_VALUE, SCALE_FACTORS_PER_OCTAVE
+from neaf.codec.paper.format.sinusoids import MAX_VALUE
+from neaf.codec.paper.format.syntax import SCALE_FACTORS_PER_OCTAVE
 from neaf.models.field import CoordinateNetwork
 from neaf.models.layers import LinearLayer
 
 DEAD_ZONE = 0.6  # in steps: a smaller weight is not worth its bits
 _ERROR_PER_BIT = math.log(2) / 6  # in squared steps: the slope of a fine uniform quantiser
-_RATE_WEIGHT = 2.5  # bits per unit of log(1/2 + |weight in steps|)
+_RATE_WEIGHT = 1.8  # bits per unit of log(1/2 + |weight in steps|)
 _UNIT_BITS = 4  # what a hidden unit costs beyond its weights
+_ORDERED_BITS = 6  # more, for a frequency that is coded as a gap
 _PROBES = 2048  # samples of each segment from which sensitivity is measured
 _SHAPE_STEP = 2.0**-13  # of an activation's own parameters, which are too few to matter
+_LEAST_STEP = 2.0**-50
 _HEADROOM = 4  # how many times a weight may still grow before it outgrows the format
 _VALUE_CODES = 4  # a value of size n costs about log2(1 + this * n) bits
-_EXPONENT_RANGE = 100
+_EXPONENT_RANGE = 120
 
 
 def scale_factor_at(lmbda: float) -> int:
@@ -53,17 +56,19 @@ class Quantiser:
         self.max_activations, self.tick = max_activations, tick
         self.trial = copy.deepcopy(network)
         self.in_steps = in_steps  # the learning rate is in steps, not in the weights' own units
-        self.weights = [parameter.detach() for parameter in network.parameters()]
+        self.weights = [parameter.detach() for parameter in network.body.parameters()]
         owners = [module for module in network.body for _ in module.parameters()]
         self.layers = {i: owner for i, owner in enumerate(owners) if isinstance(owner, LinearLayer)}
         self.free = [torch.ones_like(weight) for weight in self.weights]
+        if batch.segmentation.shaped:
+            self.free[-1].zero_()
         self.sensitivities: dict[int, Tensor] = {}
         self.row_exponents: dict[int, Tensor] = {}
         self.step_sizes: list[Tensor] = []  # those that the rate term and `settle` use
 
     def outputs(self, weights: list[Tensor]) -> Tensor:
         """What a network with these weights gives for the whole batch."""
-        for parameter, weight in zip(self.trial.parameters(), weights, strict=True):
+        for parameter, weight in zip(self.trial.body.parameters(), weights, strict=True):
             parameter.data = weight
         return evaluate(self.trial, self.batch.examples.times, self.max_activations, self.tick)
 
@@ -106,17 +111,19 @@ class Quantiser:
         """Each row's exponent, raised where the row would otherwise outgrow the format."""
         result = []
         for index, weight in enumerate(self.weights):
-            finest = (
-                2
-                * (weight.abs().amax(2) * (_HEADROOM / MAX_VALUE)).clamp(min=_SHAPE_STEP**3).log2()
+            flat = torch.zeros_like(weight[..., 0])
+            banded = syntax.step_sizes(
+                self.batch.segmentation, index, 0, flat, self.tolerance.bands
             )
-            if index == 0:
-                finest = finest - self.tolerance.bands.amin(1, True)
+            largest = (weight / banded).abs().amax(2)
+            finest = 2 * (largest * (_HEADROOM / MAX_VALUE)).clamp(min=_LEAST_STEP).log2()
             if index not in self.layers:
                 finest = finest.clamp(min=2 * math.log2(_SHAPE_STEP))
             least = (finest - 2 * scale_factor / SCALE_FACTORS_PER_OCTAVE).ceil().long()
             exponents = torch.maximum(self.row_exponents.get(index, least), least)
             result.append(exponents.clamp(-_EXPONENT_RANGE, _EXPONENT_RANGE))
+        if self.batch.segmentation.shaped:
+            result[-1].fill_(mix_exponent(result[-1].shape[1]))
         return result
 
     def step_sizes_at(self, scale_factor: int, exponents: list[Tensor]) -> list[Tensor]:
@@ -153,14 +160,19 @@ class Quantiser:
             outgoing = values[next_index][..., 1:].unflatten(2, (-1, rows.shape[1]))
             benefit = outgoing.square().sum((1, 2)) * self.tolerance.segment.square()
             bits = _UNIT_BITS + (1 + _VALUE_CODES * rows.abs()).log2().sum(2)
+            if self.batch.segmentation.ordered:  # a frequency costs only its gap to the last
+                bits += _ORDERED_BITS - (1 + _VALUE_CODES * rows[..., 1].abs()).log2()
             cost = _ERROR_PER_BIT * bits * self._tolerance(index).square()
-            result.append((index, outgoing, benefit > cost))
+            earns = rows.any(2) if self.batch.segmentation.shaped else benefit > cost
+            result.append((index, outgoing, earns))
         return result
 
     def gradient(self, index: int, gradient: Tensor) -> Tensor:
         if index in self.layers:
             step, weight = self.step_sizes[index], self.weights[index]
-            lambdas = self.sensitivities[index][..., None] * step.square() * _ERROR_PER_BIT
+            # A step's error, weighted as in the loss. That is the same in all of a row's bands.
+            weighted = step[..., 0] * self.tolerance.segment / self._tolerance(index)
+            lambdas = (self.sensitivities[index] * weighted.square())[..., None] * _ERROR_PER_BIT
             gradient = gradient + lambdas * _RATE_WEIGHT * weight.sign() / (step / 2 + weight.abs())
         return gradient.nan_to_num(0, 0, 0) * self.free[index]
 
@@ -179,7 +191,7 @@ class Quantiser:
         """Fix at zero the weights that round to it, so that the others make up for them."""
         for weight, free, value in zip(self.weights, self.free, values, strict=True):
             free *= value != 0
-            weight *= free
+            weight *= value != 0
 
     def settle(self, radius: float) -> None:
         """Fix each weight that is within `radius` steps of a whole number of them."""

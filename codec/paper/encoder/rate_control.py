@@ -24,6 +24,7 @@ _LEAST_ACTIVATIONS = 1 << 16
 _SNR_MARGIN = 0.999  # the decoder's float sums differ a little from the fit's
 _LEAST_BYTES_PER_CHANNEL = 40  # for a clip of one segment, so that it is more than a hum
 _SECONDS_PER_WORK = 6e-11  # of a step, on two cores; see Architecture.work
+_SHAPING_WORK = 4000  # for each sample of a shaped series, whose table is read at its own times
 _SERIES_WORK = 1500  # for each unit of a Fourier series: its table, and that table's gradient
 _EXTRA_STEPS = 20  # what the start and the searches for step sizes cost
 # What a step costs however few its samples: for each matrix, and for each weight of a segment.
@@ -83,6 +84,7 @@ def estimate_s(source: Source, options: EncodeOptions) -> float:
     samples = recipe.steps * min(recipe.batch, segmentation.span) + _EXTRA_STEPS * segmentation.span
     shape = segmentation.architecture
     work = shape.work(source.channels) + _SERIES_WORK * shape.width * shape.starts_with_series
+    work += _SHAPING_WORK * segmentation.shaped
     update_s = sum(
         _update_s(rows, columns, recipe.rotate) for rows, columns in segmentation.shapes.tolist()
     )

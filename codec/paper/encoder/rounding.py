@@ -1,7 +1,7 @@
 """One way of rounding a batch's weights: its bytes and its error, each worked out on demand."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from neaf.codec.paper.encoder.quantiser import DEAD_ZONE, Quantiser
 from neaf.codec.paper.format import syntax
+from neaf.codec.runtime.threads import map_ahead
 
 
 @dataclass(frozen=True)
@@ -42,22 +43,43 @@ class Rounding:
     @cached_property
     def payloads(self) -> list[bytes]:
         def joined(tensors: list[Tensor]) -> syntax.Integers:
-            return torch.cat([tensor.flatten(1).long() for tensor in tensors], 1).cpu().numpy()
+            return (
+                torch.cat([tensor.flatten(1).int() for tensor in tensors], 1).cpu().long().numpy()
+            )
 
         batch = self.quantiser.batch
+        exponents, values = (
+            self.in_order() if batch.segmentation.ordered else (self.exponents, self.values)
+        )
         symbols = syntax.Symbols(
             np.full(len(batch.live), self.scale_factor),
             batch.live * joined([self.live[:, None]]),
             batch.gains,
             joined([self.quantiser.tolerance.bands]),
-            joined(self.exponents),
-            joined(self.values),
+            joined(exponents),
+            joined(values),
+            joined([batch.shaping]),
         )
         count = batch.segmentation.chunk_segments
-        starts = range(0, len(batch.live), count)
-        return [
-            syntax.write(batch.segmentation, symbols.select(slice(s, s + count))) for s in starts
-        ]
+        chunks = [symbols.select(slice(s, s + count)) for s in range(0, len(batch.live), count)]
+        write = partial(syntax.write, batch.segmentation)
+        if batch.scales.is_cpu:
+            return [*map(write, chunks)]
+        return [*map_ahead(write, chunks, chunks[0].values.size)]  # on all cores: the GPU waits
+
+    def in_order(self) -> tuple[list[Tensor], list[Tensor]]:
+        """Exponents and values, with the hidden units by frequency and the silent ones last."""
+        units, outputs = self.values
+        speeds = (units * self.step_sizes[0])[..., 1].where(units.any(2), torch.inf)
+        order = speeds.argsort(dim=1, stable=True)
+        amplitudes = outputs[..., 1:].take_along_dim(order[:, None], 2)
+        return (
+            [self.exponents[0].gather(1, order), self.exponents[1]],
+            [
+                units.take_along_dim(order[..., None], 1),
+                torch.cat([outputs[..., :1], amplitudes], 2),
+            ],
+        )
 
     @property
     def size(self) -> int:

@@ -13,6 +13,17 @@ LONGEST_SIDE = 1024  # a longer side costs more to rotate than the rotation save
 _REFRESH_STEPS = 20
 _EARLY_REFRESHES = 1, 2, 4, 8  # steps; the first bases are the furthest off
 _MOST_RATIO = 100.0  # beyond Adam's reach; a new basis can turn momentum to where no variance is
+_SHIFT = 1e-6  # of a covariance's trace: bounds its condition, so that float64 can square it
+
+
+def batched_iteration(covariance: Tensor, basis: Tensor) -> Tensor:
+    """The Q of `covariance @ basis`, through Cholesky. CUDA's QR takes one matrix at a time."""
+    old, scaled = basis.double(), covariance.double()
+    scaled = scaled / (scaled.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-300)
+    product = torch.baddbmm(old, scaled, old, beta=_SHIFT)
+    upper, failed = torch.linalg.cholesky_ex(product.mT @ product, upper=True)
+    new = torch.linalg.solve_triangular(upper, product, upper=True, left=False)
+    return torch.where(failed[:, None, None] == 0, new, old).to(basis.dtype)
 
 
 class _Side:
@@ -21,14 +32,19 @@ class _Side:
     def __init__(self, like: Tensor) -> None:
         segments, size, _ = like.shape
         self.covariance = like.new_zeros(segments, size, size)
-        self.basis = torch.eye(size, device=like.device).repeat(segments, 1, 1)
+        self.basis = torch.eye(size, dtype=like.dtype, device=like.device).repeat(segments, 1, 1)
 
     def refresh(self, variance: Tensor) -> Tensor:
         """One power iteration, which unlike `eigh` never waits for the GPU. Reorders `variance`."""
         product = self.covariance @ self.basis
         order = (self.basis * product).sum(1).argsort(dim=1, descending=True, stable=True)
-        product = product.take_along_dim(order[:, None], 2)
-        self.basis = torch.linalg.qr(product / (product.abs().amax((1, 2), True) + 1e-30)).Q
+        if product.is_cpu or len(product) == 1:
+            product = product.take_along_dim(order[:, None], 2)
+            self.basis = torch.linalg.qr(product / (product.abs().amax((1, 2), True) + 1e-30)).Q
+        else:
+            self.basis = batched_iteration(
+                self.covariance, self.basis.take_along_dim(order[:, None], 2)
+            )
         return variance.take_along_dim(order[:, :, None], 1)
 
 

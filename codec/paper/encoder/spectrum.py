@@ -8,10 +8,13 @@ import torch
 from torch import Tensor
 
 from neaf.codec.paper.encoder.batch import SegmentBatch
+from neaf.codec.paper.encoder.shaping import WarpedSpectra
+from neaf.codec.paper.format.network import WARP_TERMS
 from neaf.codec.paper.format.syntax import BAND_STARTS, BANDS
 from neaf.models.field import CoordinateNetwork
 
-_KAN_SWING = 1 / 8  # of a hidden unit, in radians: where its sine is close to a straight line
+_KAN_SWING = 2.0**-12  # of a hidden unit, in radians: where its sine is a straight line
+_MIX_STEPS = 32  # to a weight of 1 on a channel; with fewer, a panned source leaks into all units
 
 
 @dataclass(frozen=True)
@@ -27,25 +30,26 @@ class Tolerance:
         return cls(segment, segment, segment.new_zeros(len(segment), BANDS, dtype=torch.int64))
 
 
+def mix_exponent(channels: int) -> int:
+    """Of the last layer of a shaped series, which is rounded from the start and never moves."""
+    return round(-2 * math.log2(_KAN_SWING * (_MIX_STEPS if channels > 1 else 1)))
+
+
 @torch.no_grad()
 def start_series(network: CoordinateNetwork, batch: SegmentBatch) -> Tolerance:
     """A Fourier-KAN with a unit for each channel. The first layer takes the Fourier series of the
-    channels' principal components; the later layers pass them on and rotate them back."""
-    first, *hidden, last = (layer.weight for layer in network.layers)
+    channels' principal components, in warped time; the last mixes them back."""
+    first, last = (layer.weight for layer in network.layers)
     targets = batch.examples.targets * (batch.windows.amax(2, True) > 0)
     channels, span = targets.shape[1:]
     axes = torch.linalg.eigh((targets @ targets.mT).double()).eigenvectors.flip(2).float()
-    swing = _KAN_SWING / math.sqrt(channels)
-    units = axes.mT @ targets * swing
-    sines = slice(1 + channels, 1 + 2 * channels)  # the columns of sin(1 x)
-    last[..., sines] = axes / swing
-    for weight in hidden:
-        weight[..., sines] = torch.eye(channels, device=weight.device)
-    for _ in range(1 + len(hidden)):
-        units = units.asin()
+    step = 2 ** (mix_exponent(channels) / 2)
+    mix = (axes * torch.where(axes[:, :1] < 0, -1, 1) / (_KAN_SWING * step)).round() * step
+    last[..., 1 + channels :] = mix  # the columns of sin(1 x)
+    units = torch.linalg.solve_ex(mix, targets).result
 
-    spectrum = torch.fft.rfft(units, norm="forward")
-    spectrum[..., 1 : (span + 1) // 2] *= 2
+    spectrum = WarpedSpectra(units)(batch.shaping[:, :WARP_TERMS])[..., : span // 2 + 1]
+    spectrum[..., 1:] *= 2
     spectrum[..., 1::2] *= -1  # time starts at -pi
     harmonics = min(first.shape[2] // 2, span // 2)
     first[..., 0] = spectrum[..., 0].real

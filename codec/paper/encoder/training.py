@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from neaf.codec.paper.encoder.recipes import Recipe
 from neaf.codec.paper.encoder.soap import Soap
-from neaf.codec.paper.format.network import piece_length
+from neaf.codec.paper.format.network import evaluate, piece_length
 from neaf.codec.runtime.device import one_thread
 from neaf.codec.runtime.threads import map_ahead
 from neaf.models.field import CoordinateNetwork
@@ -30,6 +30,16 @@ class TrainingSet:
     times: Tensor  # (samples,), float64
     targets: Tensor  # (segments, channels, samples)
     weights: Tensor  # likewise: how much the loss at each counts
+    # (segments, 1, frequencies): how much the error counts there. For fits on whole segments.
+    spectral_weights: Tensor | None = None
+
+    def reweighted(self, outputs: Tensor) -> "TrainingSet":
+        """Targets whose plain error, at these outputs, has the gradient of the weighted one."""
+        assert self.spectral_weights is not None
+        windows = self.weights.sqrt()
+        spectra = torch.fft.rfft((outputs - self.targets) * windows) * self.spectral_weights
+        errors = torch.fft.irfft(spectra, len(self.times)) * windows
+        return TrainingSet(self.times, outputs - errors, torch.ones_like(errors))
 
 
 class Constraint(Protocol):
@@ -71,33 +81,50 @@ class _Sampler:
 
 
 class Training:
-    """A fit in progress. `max_activations` bounds a piece's memory and changes nothing else."""
+    """A fit in progress. `max_activations` bounds a piece's memory and changes nothing else.
+
+    The network is a `CoordinateNetwork`, or any module with its `loss`, taken as one segment.
+    """
 
     def __init__(
         self,
-        network: CoordinateNetwork,
+        network: nn.Module,
         examples: TrainingSet,
         recipe: Recipe,
         generator: torch.Generator,
         max_activations: int,
     ) -> None:
-        self.network, self.examples, self.recipe = network, examples, recipe
-        self.step = 0
+        self.network, self.examples, self.recipe = (
+            cast(CoordinateNetwork, network),
+            examples,
+            recipe,
+        )
+        self.step, self.max_activations = 0, max_activations
         self.constraint: Constraint | None = None
-        self.parameters = list(network.parameters())
-        self.optimisers = [Soap(p.detach(), recipe.betas, recipe.rotate) for p in self.parameters]
+        self.parameters = [p for p in network.parameters() if p.requires_grad]
+        self.matrices = [self._as_matrices(p.detach()) for p in self.parameters]
+        self.optimisers = [Soap(matrix, recipe.betas, recipe.rotate) for matrix in self.matrices]
         self.sampler = _Sampler(examples.times, recipe, generator)
         # Pieces are even, and the same for any number of cores, so the result is too.
-        batch = self.sampler.batch
-        count = -(-batch // piece_length(network, max_activations))
+        batch, count = self.sampler.batch, 1
+        if isinstance(network, CoordinateNetwork):
+            count = -(-batch // piece_length(network, max_activations))
         self.pieces = [slice(i * batch // count, (i + 1) * batch // count) for i in range(count)]
         products = sum(p.numel() for p in self.parameters) * batch // count
         self.in_threads = examples.times.is_cpu and count > 1 and products >= _THREAD_PRODUCTS
         self.rate_scale = examples.targets.new_ones(len(examples.targets), 1, 1)
         self.loss = torch.full_like(self.rate_scale, math.inf)  # by segment, at the last review
         self.loss_sum = torch.zeros_like(self.rate_scale)  # since then
+        self.step_loss = self.loss_sum.clone()
         self.best_loss = self.loss.clone()
-        self.best = [p.detach().clone() for p in self.parameters]
+        self.best = [matrix.clone() for matrix in self.matrices]
+
+    def _as_matrices(self, tensor: Tensor) -> Tensor:
+        """A view as (segments, rows, columns)."""
+        if isinstance(self.network, CoordinateNetwork):
+            return tensor
+        real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+        return torch.atleast_2d(real).flatten(1)[None]
 
     # On one thread, a large network's pieces get a core each.
     @one_thread()
@@ -112,9 +139,9 @@ class Training:
         `after_step` takes the share of the recipe that is done. `tick` is called within steps.
         """
         while self.step < (self.recipe.steps if until is None else until):
-            loss, gradients = self._gradients(tick)
+            self.step_loss, gradients = self._gradients(tick)
             self.step += 1
-            self.loss_sum += loss
+            self.loss_sum += self.step_loss
             self._update(gradients, self.recipe.rate_at(self.step))
             if self.step % _REVIEW_STEPS == 0:
                 self.loss = self.loss_sum / _REVIEW_STEPS
@@ -128,13 +155,17 @@ class Training:
         examples, total = self.examples, torch.zeros_like(self.rate_scale)
         gradients = [torch.zeros_like(p) for p in self.parameters]
         indices, counts = self.sampler.draw()
+        if examples.spectral_weights is not None:
+            outputs = evaluate(self.network, examples.times, self.max_activations, tick)
+            examples = examples.reweighted(outputs)
 
         def work(piece: slice) -> tuple[Tensor, Tensor, tuple[Tensor, ...]]:
             chosen = indices[piece]
             losses = self.network.loss(examples.times[chosen], examples.targets[..., chosen])
             losses = losses * examples.weights[..., chosen]
             loss = (losses * counts[piece]).sum((1, 2), keepdim=True)
-            return losses.detach(), loss.detach(), torch.autograd.grad(loss.sum(), self.parameters)
+            slopes = torch.autograd.grad(loss.sum(), self.parameters, materialize_grads=True)
+            return losses.detach(), loss.detach(), slopes
 
         size = examples.targets[..., self.pieces[0]].numel()
         results = map_ahead(work, self.pieces, size) if self.in_threads else map(work, self.pieces)
@@ -145,7 +176,7 @@ class Training:
             if self.recipe.focus:
                 self.sampler.errors[indices[piece]] = losses.sum((0, 1)).nan_to_num(0, 0)
             tick()
-        return total, gradients
+        return total, [self._as_matrices(gradient) for gradient in gradients]
 
     @torch.no_grad()
     def _update(self, gradients: list[Tensor], rate: float) -> None:
@@ -160,7 +191,7 @@ class Training:
             if self.constraint:
                 self.constraint.move(index, change)
             else:
-                self.parameters[index].add_(change)
+                self.matrices[index].add_(change)
 
     @torch.no_grad()
     def _back_off(self) -> None:
@@ -169,7 +200,7 @@ class Training:
         diverged = ~(self.loss <= _DIVERGED * self.best_loss)
         self.best_loss = torch.where(improved, self.loss, self.best_loss)
         self.rate_scale = torch.where(diverged, self.rate_scale / 2, self.rate_scale)
-        for parameter, best, soap in zip(self.parameters, self.best, self.optimisers, strict=True):
+        for parameter, best, soap in zip(self.matrices, self.best, self.optimisers, strict=True):
             best.copy_(torch.where(improved, parameter, best))
             parameter.copy_(torch.where(diverged, best, parameter))
             soap.momentum *= ~diverged

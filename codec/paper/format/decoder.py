@@ -8,8 +8,9 @@ from neaf.codec.audio.recording import Samples
 from neaf.codec.bitstream.container import Header
 from neaf.codec.model import Cost, LayerInfo
 from neaf.codec.paper.format import syntax
-from neaf.codec.paper.format.network import activation_limit, evaluate
+from neaf.codec.paper.format.network import ENVELOPE_TERMS, WARP_TERMS, activation_limit, evaluate
 from neaf.codec.paper.format.segmentation import Doubles, Segmentation
+from neaf.codec.runtime.device import torch_defaults
 from neaf.codec.runtime.threads import check_cancelled
 
 _HUGE = 1e38  # nearly float32's largest
@@ -20,12 +21,13 @@ _FRAME_BYTES = 32  # its time and its window
 _ACTIVATION_BYTES = 24
 _WORK_S = 4e-11  # see Architecture.work
 _FEATURE_WORK = 400  # for each value of the encoding, and each feature of a KAN's input
+_SHAPING_WORK = 2500
 _SEGMENT_S = 1e-3  # to build its network, which `evaluate` does for each
 
 
 class SegmentedField:
-    def __init__(self, segmentation: Segmentation) -> None:
-        self.segmentation = segmentation
+    def __init__(self, segmentation: Segmentation, device: str) -> None:
+        self.segmentation, self.device = segmentation, device
         self.overlap_frames = segmentation.overlap
 
     @property
@@ -44,6 +46,9 @@ class SegmentedField:
                 layers.append(LayerInfo("b-spline-kan", (inputs, outputs, features)))
         if a.encoding != "identity":
             layers.insert(0, LayerInfo(a.encoding, (1, layers[0].shape[0])))
+        if self.segmentation.shaped:
+            layers.insert(0, LayerInfo("time-warp", (1, 1, WARP_TERMS)))
+            layers.append(LayerInfo("envelope", (1, 1, ENVELOPE_TERMS)))
         if a.head != "linear":
             layers.append(
                 LayerInfo(f"{a.head}-softmax", (outputs, self.segmentation.source.channels))
@@ -58,7 +63,7 @@ class SegmentedField:
         sizes = shape.layer_sizes(channels)[shape.starts_with_series :]
         features = sum(inputs * each for inputs, each, _ in sizes if each > 1)
         features += 0 if shape.encoding == "identity" else 2 * shape.frequency_count
-        work = shape.work(channels) + _FEATURE_WORK * features
+        work = shape.work(channels) + _FEATURE_WORK * features + _SHAPING_WORK * layout.shaped
         memory_bytes = _WEIGHT_BYTES * weights + points * (_FRAME_BYTES + _VALUE_BYTES * channels)
         memory_bytes += _ACTIVATION_BYTES * activation_limit("cpu")
         work_s = _WEIGHT_S * weights + points * (_VALUE_S * channels + _WORK_S * work)
@@ -97,22 +102,17 @@ class SegmentedField:
                 audio[part] += (self._run(symbols.select(slice(s, s + 1)), offsets)[0] * window).T
         return _single(audio)
 
+    @torch_defaults()
     def _run(self, symbols: syntax.Symbols, offsets: Doubles) -> Doubles:
-        network = self.segmentation.network(len(symbols.live))
-        for parameter, weight in zip(
-            network.parameters(), symbols.weights(self.segmentation), strict=True
-        ):
-            parameter.data = weight
-        times = torch.from_numpy(self.segmentation.times(offsets))
-        outputs = evaluate(network, times, activation_limit("cpu"), check_cancelled)
+        network = symbols.network(self.segmentation).to(self.device)
+        times = torch.tensor(self.segmentation.times(offsets), device=self.device)
+        outputs = evaluate(network, times, activation_limit(self.device), check_cancelled).cpu()
         # Forged weights can overflow. This keeps that quiet until the caller's range check.
         return np.asarray(outputs.nan_to_num(_HUGE).numpy() * symbols.amplitudes())
 
 
-def open_weights(header: Header, weights: bytes) -> SegmentedField:
-    return SegmentedField(
-        Segmentation.read(header.model, header.source, weights, header.chunk_frames)
-    )
+def open_weights(header: Header, weights: bytes, device: str) -> SegmentedField:
+    return SegmentedField(Segmentation.read(header, weights), device)
 
 
 def _single(audio: Doubles) -> Samples:

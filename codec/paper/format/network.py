@@ -13,10 +13,13 @@ from neaf.models.encodings import Identity, Neff, Rff
 from neaf.models.field import CoordinateNetwork
 from neaf.models.heads import LinearHead, SoftmaxHead
 from neaf.models.layers import FourierLayer, LinearLayer, SeriesLayer, SplineLayer
+from neaf.models.shaping import Envelope, TimeWarp
 from neaf.spec.architecture import CLASSES, Architecture
 
 Cycles = NDArray[np.float32]  # the frequencies of a random Fourier encoding; otherwise empty
 
+WARP_TERMS, WARP_STEP = 4, 2.0**-8
+ENVELOPE_TERMS, ENVELOPE_STEP = 8, 2.0**-3
 _TABLE_SHARING = 8  # a piece may be this many times too long, so as to share one series table
 _SERIES_ACTIVATIONS = 8  # table entries read for each output of a Fourier series
 
@@ -27,21 +30,33 @@ def activation_limit(device: str) -> int:
 
 
 def build(
-    architecture: Architecture, cycles: Cycles, segments: int, channels: int
+    architecture: Architecture, cycles: Cycles, segments: int, channels: int, *, exact: bool = False
 ) -> CoordinateNetwork:
-    """The network on the CPU, with all weights zero."""
+    """The network on the CPU, with all weights zero. Unless it is `exact`, it takes shortcuts that
+    are good for a first derivative only, and for that roughly."""
     a = architecture
     body: list[nn.Module] = []
     for index, sizes in enumerate(a.layer_sizes(channels)):
         if a.model == "neff-sine" and index > 0:
             omega = a.first_omega if index == 1 and a.first_omega else a.omega
-            sine = a.activation == "sine"
+            sine = a.activation == "sine" and not exact
             body.append(
                 FastSine(omega) if sine else activation(a.activation, omega, a.a, a.b, segments)
             )
-        body.append(_layer_class(a, index)(segments, *sizes))
+        body.append(_layer_class(a, index)(segments, *sizes, blank=True))
     head = LinearHead() if a.head == "linear" else SoftmaxHead(a.head, CLASSES)
-    return CoordinateNetwork(_encoding(a, cycles), body, head)
+    network = CoordinateNetwork(_encoding(a, cycles), body, head)
+    for layer in network.layers:
+        layer.rough_gradient = not exact
+    return network
+
+
+def shaping_edges(shaping: Tensor) -> tuple[TimeWarp, Envelope]:
+    """From each segment's terms of both, in whole steps. They are fixed."""
+    warp, envelope = TimeWarp(len(shaping), WARP_TERMS), Envelope(len(shaping), ENVELOPE_TERMS)
+    warp.weight = nn.Parameter((shaping[:, :WARP_TERMS] * WARP_STEP).float(), False)
+    envelope.weight = nn.Parameter((shaping[:, WARP_TERMS:] * ENVELOPE_STEP).float(), False)
+    return warp, envelope
 
 
 def piece_length(network: CoordinateNetwork, max_activations: int) -> int:
@@ -55,7 +70,7 @@ def piece_length(network: CoordinateNetwork, max_activations: int) -> int:
     )
     length = max(1, max_activations // (values * len(first.weight)))
     if isinstance(first, SeriesLayer):  # each piece pays for the table anew
-        return min(max(length, first.entries), _TABLE_SHARING * length)
+        return min(max(length, first.series.entries), _TABLE_SHARING * length)
     return length
 
 

@@ -6,7 +6,7 @@ fade into the next segment's first.
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from neaf.codec.audio.recording import Source
+from neaf.codec.bitstream.container import Header
 from neaf.codec.paper.format.network import Cycles, build
 from neaf.models.field import CoordinateNetwork
 from neaf.spec.architecture import Architecture
@@ -22,7 +23,8 @@ from neaf.spec.errors import BitstreamError, OptionError
 MAX_HOP = 1 << 21
 MAX_CHUNK_SEGMENTS = 1 << 10
 MAX_CHUNK_WEIGHTS = 1 << 22
-_HEAD = struct.Struct("<IHBH")  # hop, overlap, periodic, length of the architecture's text
+_HEAD = struct.Struct("<IHBH")  # hop, overlap, switches, length of the architecture's text
+_PERIODIC, _SHAPED, _ORDERED = 1, 2, 4
 _SHAPE_COLUMNS = {"incode-sine": 4, "gabor-wavelet": 2}
 
 Doubles = NDArray[np.float64]
@@ -38,6 +40,8 @@ class Segmentation:
     # Time runs over one period of a Fourier series, and the network holds half of the fade.
     periodic: bool
     chunk_segments: int
+    shaped: bool = False  # a series has a `TimeWarp`, an `Envelope` and a coarse last layer
+    ordered: bool = False  # the units are coded as sinusoids of rising frequency
 
     @property
     def span(self) -> int:
@@ -65,8 +69,9 @@ class Segmentation:
                 shapes.append((1, columns))
         return np.array(shapes[:-1] if columns else shapes, np.int64)
 
-    def network(self, segments: int) -> CoordinateNetwork:
-        return build(self.architecture, self.cycles, segments, self.source.channels)
+    def network(self, segments: int, *, exact: bool = False) -> CoordinateNetwork:
+        """With all weights zero, and not yet shaped."""
+        return build(self.architecture, self.cycles, segments, self.source.channels, exact=exact)
 
     def times(self, offsets: Doubles) -> Doubles:
         """The network's input, at these many frames into a segment."""
@@ -93,13 +98,15 @@ class Segmentation:
 
     def to_bytes(self) -> bytes:
         text = str(self.architecture).encode("ascii")
-        head = _HEAD.pack(self.hop, self.overlap, self.periodic, len(text))
+        switches = _PERIODIC * self.periodic + _SHAPED * self.shaped + _ORDERED * self.ordered
+        head = _HEAD.pack(self.hop, self.overlap, switches, len(text))
         return head + text + self.cycles.astype("<f4").tobytes()
 
     @classmethod
-    def read(cls, model: str, source: Source, weights: bytes, chunk_frames: int) -> Self:
+    def read(cls, header: Header, weights: bytes) -> Self:
+        model, source, chunk_frames = header.model, header.source, header.chunk_frames
         try:
-            hop, overlap, periodic, length = _HEAD.unpack_from(weights)
+            hop, overlap, switches, length = _HEAD.unpack_from(weights)
             text, rest = weights[_HEAD.size :][:length], weights[_HEAD.size + length :]
             architecture = Architecture.parse(model, text.decode("ascii"))
             architecture.check_size(source.channels)
@@ -109,11 +116,18 @@ class Segmentation:
         count = architecture.frequency_count if architecture.encoding == "rff" else 0
         if len(text) != length or len(cycles) != count or not np.isfinite(cycles).all():
             raise BitstreamError("the bitstream's network is impossible: its encoding is damaged")
-        if not 1 <= hop <= MAX_HOP or overlap > hop or periodic > 1 or chunk_frames % hop:
+        allowed = _PERIODIC
+        if header.version > 1:
+            allowed += _SHAPED * architecture.starts_with_series
+            sines = (architecture.model, architecture.activation) == ("neff-sine", "sine")
+            allowed += _ORDERED * (sines and architecture.depth == 1)
+        if not 1 <= hop <= MAX_HOP or overlap > hop or switches & ~allowed or chunk_frames % hop:
             raise BitstreamError("the bitstream's segments are impossible")
         if chunk_frames // hop > most_chunk_segments(architecture, source.channels):
             raise BitstreamError("the bitstream's chunks claim more weights than the limit")
-        return cls(source, architecture, cycles, hop, overlap, bool(periodic), chunk_frames // hop)
+        periodic, shaped, ordered = (bool(switches & s) for s in (_PERIODIC, _SHAPED, _ORDERED))
+        layout = cls(source, architecture, cycles, hop, overlap, periodic, chunk_frames // hop)
+        return replace(layout, shaped=shaped, ordered=ordered)
 
 
 def most_chunk_segments(architecture: Architecture, channels: int) -> int:

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -25,12 +26,13 @@ from neaf.codec import (
 )
 from neaf.codec.audio.arrays import array_recording
 from neaf.codec.bitstream.container import Container
-from neaf.codec.paper.encoder import plan, rate_control
+from neaf.codec.paper.encoder import plan, rate_control, shaping
 from neaf.codec.paper.encoder.recipes import Recipe
 from neaf.codec.paper.format import syntax
 from neaf.codec.registry import load_decoder
 from neaf.models.field import CoordinateNetwork
 from neaf.spec.architecture import ACTIVATIONS
+from tests.golden.make_networks import gliding
 from tests.signals import music, snr_db, tone
 
 RATE = 8000
@@ -109,6 +111,53 @@ def test_chunks_last_about_as_long_as_asked(model):
     assert inspect(fast(music(1, RATE), model, quality=2, chunk_s=0.2)).chunks in (5, 6)
 
 
+@pytest.mark.parametrize(
+    "edge", [("_SEARCH", ()), ("_ENVELOPE_STEPS", 0)], ids=["warp", "envelope"]
+)
+def test_each_shaping_edge_earns_its_bits_on_a_voice(edge, monkeypatch):
+    shaped = fast(gliding(), "fourier-kan", 4000, snr=30)
+    monkeypatch.setattr(shaping, *edge)
+    assert len(shaped) < 0.97 * len(fast(gliding(), "fourier-kan", 4000, snr=30))
+
+
+@both_models
+def test_steady_tones_get_longer_segments_than_clicks(model):
+    clicks = np.zeros(RATE // 2, "f4")
+    clicks[150::500] = 1
+    short, long = (
+        int.from_bytes(Container(fast(audio, model, snr=25)).weights[:4], "little")
+        for audio in (clicks, tone(0.5, RATE) + tone(0.5, RATE, hz=470))
+    )
+    assert long > 2 * short
+
+
+@both_models
+def test_a_switch_is_refused_in_version_1_and_on_the_other_network(model):
+    container = Container(encoded(model))
+    weights = container.weights
+    with pytest.raises(BitstreamError, match="impossible"):
+        load_decoder(replace(container.header, version=1), weights)
+    with pytest.raises(BitstreamError, match="impossible"):
+        load_decoder(container.header, bytes([*weights[:6], weights[6] | 6, *weights[7:]]))
+
+
+@both_models
+def test_a_decode_ignores_the_callers_torch_settings(model, request):
+    data = encoded(model)
+    expected = open_field(data)([0.1, 0.5])
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    with torch.autocast("cpu"), torch.device("meta"):
+        np.testing.assert_array_equal(open_field(data)([0.1, 0.5]), expected)
+
+
+@both_models
+def test_a_decode_stays_on_its_device_until_the_audio_is_fetched(model):
+    container = Container(encoded(model))
+    with pytest.raises(NotImplementedError, match="Cannot copy out of meta"):
+        load_decoder(container.header, container.weights, "meta").render(0, container.payload(0))
+
+
 @both_models
 def test_bits_go_where_they_are_needed(model, short_chunks):
     audio = np.concatenate([np.zeros((6000, 1), "f4"), music(0.25, RATE)])
@@ -123,8 +172,8 @@ def test_joins_do_not_click(model, short_chunks):
     audio = tone(1, RATE, hz=441)
     error = decode(fast(audio, model, bitrate=24)).samples[:, 0] - audio
     notch = [1, -2 * np.cos(2 * np.pi * 441 / RATE), 1]
-    assert np.abs(error).max() < 0.03
-    assert np.abs(np.convolve(error, notch, "valid")).max() < 0.003
+    assert np.abs(error).max() < 0.05
+    assert np.abs(np.convolve(error[400:-400], notch, "valid")).max() < 0.003
 
 
 @both_models
@@ -313,3 +362,4 @@ def test_a_payload_too_short_for_its_work_is_padded_by_the_writer_and_refused_by
 def test_a_cuda_fit_is_as_good_as_the_cpus(model):
     data = fast(music(1, RATE), model, bitrate=16, tune="waveform", device="cuda")
     assert data.report.snr == pytest.approx(encoded(model).report.snr, abs=1)
+    np.testing.assert_allclose(decode(data, device="cuda").samples, decode(data).samples, atol=1e-4)

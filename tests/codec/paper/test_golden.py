@@ -6,16 +6,20 @@ import pytest
 from neaf.codec import decode
 from neaf.codec.bitstream.container import Container
 from tests import plain_networks
-from tests.golden.make_networks import EXPECTED, FOLDER, VECTORS, symbols_of
+from tests.golden.make_networks import FOLDERS, VECTORS, symbols_of
 
 TOLERANCE = 1e-4
 
-pytestmark = pytest.mark.parametrize("name", VECTORS)
+pytestmark = pytest.mark.parametrize(
+    "name", [f"{version}/{name}" for version, names in VECTORS.items() for name in names]
+)
 
 
 def vector(name):
-    with np.load(EXPECTED) as expected:
-        data = (FOLDER / f"{name}.safetensors").read_bytes()
+    version, name = name.split("/")
+    with np.load(FOLDERS[int(version)] / "expected.npz") as expected:
+        data = (FOLDERS[int(version)] / f"{name}.safetensors").read_bytes()
+        assert Container(data).header.version == int(version)
         return data, expected[f"{name}.symbols"], expected[f"{name}.audio"]
 
 

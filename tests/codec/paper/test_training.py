@@ -14,7 +14,7 @@ from neaf.codec.paper.encoder.compress import BatchTarget, Compressor
 from neaf.codec.paper.encoder.initialisation import draw_cycles, initialise
 from neaf.codec.paper.encoder.plan import draft_segmentation, plan_of
 from neaf.codec.paper.encoder.rounding import Rounding
-from neaf.codec.paper.encoder.soap import Soap
+from neaf.codec.paper.encoder.soap import Soap, batched_iteration
 from neaf.codec.paper.encoder.training import Training, TrainingSet
 from neaf.codec.paper.format.network import build
 from neaf.codec.runtime.adam import Adam
@@ -152,14 +152,18 @@ def test_cuda_fits_as_well_as_the_cpu():
 
 
 @pytest.mark.parametrize("model", ["fourier-kan", "neff-sine"])
-@pytest.mark.parametrize("architecture", [None, "width=4,depth=1"])
-def test_the_codecs_start_and_rate_term_stay_on_their_device(model, architecture, monkeypatch):
+@pytest.mark.parametrize(
+    "given",
+    [{}, {"tune": "waveform", "effort": "best"}, {"architecture": "width=4,depth=2,segment=0.05"}],
+)
+def test_the_codecs_start_and_rate_term_stay_on_their_device(model, given, monkeypatch):
     """Only the searches for step sizes, between runs of steps, read from the device."""
     monkeypatch.setattr(SegmentBatch, "errors", lambda *arguments: (1.0, 1.0))
     recording = array_recording(music(0.25, 1000, channels=2), 1000, None)
-    options = EncodeOptions(model, bitrate=4, effort="fast", architecture=architecture)
+    options = EncodeOptions(model, bitrate=4, **given)
     plan = plan_of(draft_segmentation(recording.source, options), options)
     batch = SegmentBatch(recording, plan, range(1), "meta")
+    assert len(batch.live) > 1
     compressor = Compressor(batch, plan, BatchTarget(size=100), 1 << 27, lambda share: None)
     quantiser = compressor.quantiser
     quantiser.measure(compressor.generator)
@@ -170,6 +174,17 @@ def test_the_codecs_start_and_rate_term_stay_on_their_device(model, architecture
     compressor.training.run(until=1)
     quantiser.settle(0.1)
     assert quantiser.outputs(quantiser.weights).is_meta
+    assert not plan.segmentation.ordered or rounding.in_order()[1][0].is_meta
+
+
+def test_the_batched_iteration_is_qrs_and_stays_orthonormal_at_any_rank():
+    rows = torch.randn(3, 16, 40, generator=torch.Generator().manual_seed(0))
+    rows[1, :, 2:], rows[2] = 0, 0
+    covariance, start = rows @ rows.mT, torch.eye(16).repeat(3, 1, 1)
+    basis = batched_iteration(covariance, start)
+    torch.testing.assert_close(basis.mT @ basis, start, atol=1e-3, rtol=0)
+    overlap = basis[0].T @ torch.linalg.qr(covariance[0]).Q
+    torch.testing.assert_close(overlap.abs(), start[0], atol=1e-3, rtol=0)
 
 
 def test_a_gradient_in_a_new_direction_does_not_blow_the_weights_up():

@@ -1,0 +1,1 @@
+"""Networks as torch modules: from a bitstream, or from a fit that is never quantised."""
