@@ -22,7 +22,7 @@ _LEAST_HOP, _MOST_HOP = 32, 1 << 14  # of the networks that the codec sizes itse
 # make `neff-sine` wider and so slower.
 _SEGMENT_S = {
     "fourier-kan": (0.012, 0.02, 0.035, 0.06, 0.1, 0.17, 0.3),
-    "neff-sine": (0.012, 0.02, 0.035, 0.06, 0.1),
+    "neff-sine": (0.012, 0.02, 0.035, 0.06),
 }
 _USUAL_S = {"fourier-kan": 0.06, "neff-sine": 0.035}
 _HOPS_TO_OVERLAP = {"fourier-kan": 14, "neff-sine": 8}
