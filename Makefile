@@ -5,7 +5,8 @@ TORCH ?= torch==2.13.0
 
 VENV := .venv
 BIN := $(VENV)/bin
-PACKAGES := spec models codec server client cli bench
+NPM := PATH="$$PATH:$(CURDIR)/.tools/bin" npm
+PACKAGES := spec models codec server client cli bench player
 
 .PHONY: serve demo test lint kernels services FORCE
 
@@ -20,11 +21,12 @@ test: $(VENV)/with-dev
 	$(MAKE) --no-print-directory -j3 lint kernels services
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10 $(ARGS)
 
-lint: $(VENV)/with-dev
+lint: $(VENV)/with-dev node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	$(NPM) run --silent lint
 
 # Compiled once here, and not by each test process at the same time.
 kernels: $(VENV)/with-dev
@@ -32,6 +34,9 @@ kernels: $(VENV)/with-dev
 
 services:
 	.ci/install-services
+
+node_modules/.package-lock.json: package-lock.json | services
+	$(NPM) ci --silent
 
 $(VENV)/with-torch:
 	$(PYTHON) -m venv $(VENV)
@@ -45,5 +50,5 @@ $(VENV)/with-server $(VENV)/with-dev: $(VENV)/with-%: pyproject.toml $(VENV)/fil
 	touch $@
 
 $(VENV)/file-list: FORCE | $(VENV)/with-torch
-	@find $(PACKAGES) -name __pycache__ -prune -o -type f -print | sort > $@.new
+	@find $(PACKAGES) -name __pycache__ -prune -o ! -type d -print | sort > $@.new
 	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@

@@ -12,7 +12,7 @@ from tests.media import read, sound_file
 from tests.signals import music, snr_db
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = "spec", "models", "codec", "server", "client", "cli", "bench"
+PACKAGES = "spec", "models", "codec", "server", "client", "cli", "bench", "player"
 
 pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 

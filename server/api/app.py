@@ -21,6 +21,7 @@ from neaf.server.api.uploads import UploadWelcome
 from neaf.spec.errors import OptionError
 
 _PAGE = Path(__file__).parents[1] / "page"
+_PLAYER = Path(__file__).resolve().parents[2] / "player"
 _PAGE_POLICY = (
     "default-src 'self'; media-src blob:; base-uri 'none'; form-action 'none'; "
     "frame-ancestors 'none'"
@@ -50,6 +51,7 @@ def create_app(service: Service) -> ASGIApp:
         return FileResponse(_PAGE / "index.html", headers={"Content-Security-Policy": _PAGE_POLICY})
 
     app.mount("/page", StaticFiles(directory=_PAGE, follow_symlink=True), name="page")
+    app.mount("/player", StaticFiles(directory=_PLAYER, follow_symlink=True), name="player")
     answer_with_problems(app)
     app.add_exception_handler(UploadWelcome, lambda *_: Response(status_code=204))
     app.add_middleware(AuthMiddleware, service=service)

@@ -15,7 +15,7 @@ from neaf.spec.wire.errors import AuthError, ForbiddenError, ServiceError
 
 _HEALTH_PATHS = ("/healthz", "/readyz")
 # The same for everyone, and the page is where a browser's user types the key.
-_STATIC = re.compile(r"/|/(page|docs/files)/[\w.-]+|/docs|/openapi\.json")
+_STATIC = re.compile(r"/|/(page|player|docs/files)/[\w.-]+|/docs|/openapi\.json")
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-fA-F:]+)\]|(?P<name>[\w.-]+))(?::[0-9]+)?")
 
 

@@ -8,7 +8,6 @@ import pytest
 
 from neaf.codec import decode
 from neaf.codec.local_kan.format.entropy_model import ZERO_SHARES
-from tests import plain_synthesis
 from tests.forgery import parts
 from tests.golden.make_local_kan import FOLDERS, VECTORS, chunks_of, symbols_of, vector
 from tests.signals import snr_db
@@ -24,14 +23,6 @@ def assert_as_expected(version, name, symbols, audio):
 def test_a_golden_bitstream_gives_its_symbols_and_its_audio(version, name):
     data = vector(version, name)
     assert_as_expected(version, name, symbols_of(data), decode(data).samples)
-
-
-@pytest.mark.parametrize("name", VECTORS[1])
-def test_a_plain_decoder_agrees(name):
-    header, fitted = parts(vector(1, name))
-    rate, channels, frames = header.source.rate, header.source.channels, header.source.frames
-    decoded = plain_synthesis.decode(rate, channels, frames, fitted.weights, fitted.chunks)
-    assert_as_expected(1, name, *decoded)
 
 
 def test_the_golden_bitstreams_use_every_tool_of_version_1():

@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 from neaf import codec
 from neaf.bench.launch import Server, wait_for
 from neaf.bench.melody import melody
-from tests.server.page.conftest import PATIENCE_MS
+from tests.browser import PATIENCE_MS
 from tests.service import clip, wav_of
 
 HOSTILE = '<img src=x onerror="window.hacked=1">&amp;'

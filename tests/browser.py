@@ -1,3 +1,5 @@
+"""One Chromium for each module that asks: Playwright's event loop must not outlive it."""
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
