@@ -93,7 +93,7 @@ def _codecs(device: str, seconds: float) -> Iterator[_Row]:
     audio = melody(seconds, _RATE_HZ)
     for job, options in _ENCODES.items():
         model = job.split()[0]
-        fit = partial(_encode, model=model, bitrate=_KBPS, **options)
+        fit: Callable[..., Encoded] = partial(_encode, model=model, bitrate=_KBPS, **options)
         # To warm up. A shorter clip would leave local-kan's networks unfitted.
         fit(audio[: 2 * _RATE_HZ if model == "local-kan" else _RATE_HZ // 10], device=device)
         (cpu_s, expected), (device_s, data) = (

@@ -184,8 +184,8 @@ def _storm(rig: Rig, uploads: int, clients: int) -> None:
         f" {len(refusals)} answers of 429 on the way; {took_s:.0f} s",
     )
     fifths = [np.median(part, axis=0) for part in np.array_split(np.array(memory_mib), 5)]
-    for name, course in zip(("API", "other worker"), np.transpose(fifths), strict=True):
-        row(f"Memory of the {name}, by fifths", ", ".join(f"{m:.0f}" for m in course) + " MiB")
+    for name, sizes in zip(("API", "other worker"), np.transpose(fifths), strict=True):
+        row(f"Memory of the {name}, by fifths", ", ".join(f"{m:.0f}" for m in sizes) + " MiB")
 
 
 def _scaling(rig: Rig, batch: int) -> None:

@@ -60,7 +60,7 @@ class FourierSeries(nn.Module):
         taps = (below.long()[..., None] + offsets) & (self.entries - 1)
         if table.shape[1] <= _TAPS:
             near = table.gather(2, taps.flatten(1)[:, None].expand(-1, table.shape[1], -1))
-            return (near.unflatten(2, (-1, _TAPS)) * window.view(len(x), 1, -1, _TAPS)).sum(3)
+            return torch.sum(near.unflatten(2, (-1, _TAPS)) * window.view(len(x), 1, -1, _TAPS), 3)
         # With many series, whole rows are quicker to fetch than single entries.
         taps += self.entries * torch.arange(len(x), device=x.device)[:, None, None]
         rows = table.mT.flatten(0, 1).contiguous().index_select(0, taps.flatten())

@@ -62,7 +62,9 @@ class Export:
         self._patch: tuple[int, bytes] | None = None  # what is known only after the last byte
         is_pcm = options.format in ("wav", "raw")
         self.size = len(self._head) + data_bytes + len(self._tail) if is_pcm else None
-        self._clips = self.sample_format != "f32" or options.format == "ogg"
+        # An integer source never passed full scale, so clipping only corrects the codec's overshoot.
+        clips = self.sample_format != "f32" or options.format == "ogg"
+        self._clips = clips and source.sample_format == "f32"
         self.share_done = 0.0
         self.clipped_peak = 0.0
 

@@ -39,7 +39,7 @@ def subroutine(function: Function) -> Function:
 
 
 def _step(function: Function, **options: Any) -> Function:
-    return cast(Function, register_jitable(error_model="numpy", _nrt=False, **options)(function))
+    return register_jitable(error_model="numpy", _nrt=False, **options)(function)
 
 
 def _entry(function: Function, **options: Any) -> Function:

@@ -18,7 +18,7 @@ from uuid import uuid4
 
 import numba
 from numba.core import caching, serialize
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
 from numba.misc.appdirs import AppDirs
 
 _CODEC = Path(__file__).parents[1]

@@ -250,6 +250,14 @@ def test_clipping_far_beyond_full_scale_is_mentioned(neaf):
     assert "clipped" in neaf("decode", "hot.safetensors", "-o", "hot.flac").err
 
 
+def test_clipping_an_integer_sources_overshoot_is_not_mentioned(neaf):
+    square = np.sign(np.random.default_rng(0).normal(size=16_000))
+    Path("loud.wav").write_bytes(sound_file(0.99 * square, 16_000, "WAV", "PCM_16"))
+    neaf("encode", "loud.wav", "--quality", "0")
+    assert np.abs(decode("loud.safetensors").samples).max() > 1.5
+    assert "clipped" not in neaf("decode", "loud.safetensors", "-o", "loud.flac").err
+
+
 def test_a_dash_is_standard_input_and_output(where):
     m4a = media_file(AUDIO, 16_000, "ipod", "alac")
     data = subprocess.check_output([NEAF, "encode", "-", "--snr", "30", *where], input=m4a)

@@ -9,6 +9,7 @@ from neaf.codec.audio.recording import Recording
 from neaf.codec.local_kan.encoder import psychoacoustics
 from neaf.codec.local_kan.encoder.angles import fit_angles, rotate_weights
 from neaf.codec.local_kan.encoder.bandwidth import band_gains
+from neaf.codec.local_kan.encoder.block_means import under_windows
 from neaf.codec.local_kan.encoder.block_switching import (
     JOIN_UNITS,
     BlockCost,
@@ -18,7 +19,7 @@ from neaf.codec.local_kan.encoder.block_switching import (
 from neaf.codec.local_kan.encoder.envelope import Envelope, envelope_of
 from neaf.codec.local_kan.encoder.extrapolation import continuation
 from neaf.codec.local_kan.encoder.presets import Config
-from neaf.codec.local_kan.encoder.psychoacoustics import Listener, Masking, masking, under_windows
+from neaf.codec.local_kan.encoder.psychoacoustics import Listener, Masking, masking
 from neaf.codec.local_kan.format.basis import Basis
 from neaf.codec.local_kan.format.decoder import scale
 from neaf.codec.local_kan.format.grid import Floats, Ints, Partition

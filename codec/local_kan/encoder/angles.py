@@ -30,7 +30,7 @@ def fit_angles(
     image_bits: float,
     chance_bits: float,
 ) -> Ints:
-    """For each band, the cheapest course of the angle through the blocks (Viterbi)."""
+    """For each band, the cheapest path of the angle through the blocks (Viterbi)."""
     blocks, channels, bands = weight.shape
     angles = np.zeros((blocks, channels // 2, bands), np.int64)
     came_from = np.zeros((blocks, ANGLES), np.uint8)

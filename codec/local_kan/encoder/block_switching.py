@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from neaf.codec.local_kan.encoder.block_means import under_windows
 from neaf.codec.local_kan.encoder.presets import Tuning
-from neaf.codec.local_kan.encoder.psychoacoustics import Masking, under_windows
+from neaf.codec.local_kan.encoder.psychoacoustics import Masking
 from neaf.codec.local_kan.format.basis import Basis, by_length
 from neaf.codec.local_kan.format.grid import (
     LENGTHS,

@@ -66,9 +66,9 @@ def error_weights(
         # The error goes to the channels that the sound is in.
         shares = np.square(signal[:, edges[0] : edges[-1]], dtype=np.float64).sum(1) + 1e-30
         weights.append(np.tensordot(shares / shares.sum(), means, 1) / (fade + 1e-3).mean())
-    hz, knots = np.fft.rfftfreq(span, 1 / grid.rate), centres(grid.edges_hz)
+    hz, band_hz = np.fft.rfftfreq(span, 1 / grid.rate), centres(grid.edges_hz)
     spread = _with_leakage(
-        np.stack([np.interp(hz, knots, row) for row in np.eye(len(knots))]), segmentation
+        np.stack([np.interp(hz, band_hz, row) for row in np.eye(len(band_hz))]), segmentation
     )
     return ErrorWeights(
         torch.tensor(np.array(weights) + 1e-12).float(), torch.tensor(spread).float()
