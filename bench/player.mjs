@@ -8,6 +8,10 @@ const [path, seconds] = process.argv.slice(2);
 const began = process.cpuUsage();
 const bitstream = await open(await openAsBlob(path));
 const { rate } = bitstream.info;
-for (let second = 0; second < Number(seconds); second++) await bitstream.read(second * rate, rate);
+let peak = 0; // sampled, because a process inherits its parent's maxRSS
+for (let second = 0; second < Number(seconds); second++) {
+  await bitstream.read(second * rate, rate);
+  peak = Math.max(peak, process.memoryUsage.rss());
+}
 const { user, system } = process.cpuUsage(began);
-console.log(JSON.stringify({ cpu_s: (user + system) / 1e6, peak_mb: process.resourceUsage().maxRSS / 1e3 }));
+console.log(JSON.stringify({ cpu_s: (user + system) / 1e6, peak_mb: peak / 1e6 }));

@@ -15,13 +15,13 @@ const PARITY_CHECKS = [
 ];
 const FIRST_SHARED_INPUT = 15;
 const NO_ROW = new Int32Array(0);
+// Scratch space: a typed array costs too much to make for each block.
+const [g, contexts, agreements] = [new Int32Array(15), new Int32Array(8), new Int32Array(3)];
 
 /** @type {(value: number) => number} */
 const sizeOf = (value) => Math.min(Math.abs(value), 2 ** 22 - 1) << 6;
-/** @type {(size: number) => number} */
-const g = (size) => lg(size + 4);
 /** @type {(value: number) => number} */
-const h = (value) => lg(2 * Math.abs(value) + 1);
+const h = (value) => lg(2 * (((value ^ (value >> 31)) - (value >> 31)) | 0) + 1);
 /** @type {(row: Int32Array, n: number) => number} */
 const entry = (row, n) => (n >= 0 && n < row.length ? row[n] : 0);
 
@@ -112,28 +112,36 @@ function readMagnitudes({ reader, weights, rows, escapes }, block, channel, shar
     network.hold(FIRST_SHARED_INPUT, shared[band]);
     for (let n = bins[band], end = bins[band + 1]; n < end; n++) {
       const p = P[n + 1], pSides = P[n] + P[n + 2], a = A[n + 1], o = O[n + 1], e = E[n + 1];
-      const base = g((4 * last + 2 * second + 3 * near + 2 * p + pSides + 3 * a) >>> 4);
-      const shift = Math.max((base >> 3) - 8, 0);
-      const z = 32 - base, gFar = g(far), gOther = g(oFar), y = z + gFar - g(eFar);
       const lagged = lag > 0 && lag <= n;
+      g[0] = (4 * last + 2 * second + 3 * near + 2 * p + pSides + 3 * a) >>> 4;
+      g[1] = last;
+      g[2] = second;
+      g[3] = near;
+      g[4] = far;
+      g[5] = p;
+      g[6] = pSides >> 1;
+      g[7] = a;
+      g[8] = (A[n + 2] + A[n + 3]) >> 1;
+      g[9] = pFar;
+      g[10] = (2 * o + O[n] + O[n + 2]) >> 2;
+      g[11] = oFar;
+      g[12] = e;
+      g[13] = (E[n] + E[n + 2]) >> 1;
+      g[14] = eFar;
+      // One call in a loop is inlined, where fifteen would not be.
+      for (let k = 0; k < 15; k++) g[k] = lg(g[k] + 4);
+      const base = g[0], shift = Math.max((base >> 3) - 8, 0), z = 32 - base, y = z + g[4] - g[14];
       inputs[0] = base - 8 * shift - 16;
-      inputs[1] = z + g(last);
-      inputs[2] = z + g(second);
-      inputs[3] = z + g(near);
-      inputs[4] = z + gFar;
-      inputs[5] = z + g(p);
-      inputs[6] = z + g(pSides >> 1);
-      inputs[7] = z + g(a);
-      inputs[8] = z + g((A[n + 2] + A[n + 3]) >> 1);
-      inputs[9] = 32 + gFar - g(pFar);
-      inputs[10] = 32 + g((2 * o + O[n] + O[n + 2]) >> 2) - gOther;
-      inputs[11] = 32 + ((gOther - base) >> 1);
-      inputs[12] = y + g(e);
-      inputs[13] = y + g((E[n] + E[n + 2]) >> 1);
-      inputs[14] = lagged ? z + g((2 * K[n - lag + 1] + K[n - lag] + K[n - lag + 2]) >> 2) : 32;
-      network.run();
-
+      for (let k = 1; k <= 8; k++) inputs[k] = z + g[k];
+      inputs[9] = 32 + g[4] - g[9];
+      inputs[10] = 32 + g[10] - g[11];
+      inputs[11] = 32 + ((g[11] - base) >> 1);
+      inputs[12] = y + g[12];
+      inputs[13] = y + g[13];
+      inputs[14] = lagged ? z + lg(4 + ((2 * K[n - lag + 1] + K[n - lag] + K[n - lag + 2]) >> 2)) : 32;
       const odd = state & 1;
+      network.run(4 * odd, 4 * odd + 4);
+
       let index = readCoarse(reader, outputs, 4 * odd);
       if (index === 12) index += reader.natural(escapes);
       if (shift) index = index * (1 << shift) + reader.bits(shift);
@@ -170,7 +178,7 @@ function readSigns({ reader, weights }, block, channel, shared, previous) {
   const { inputs, outputs } = network;
   const { bins, length } = block;
   const values = block.values[channel], other = channel ? block.values[channel - 1] : NO_ROW;
-  const contexts = new Int32Array(8), agreements = new Int32Array(3);
+  agreements.fill(0);
   for (let band = 0, heldBand = -1; band < shared.length; band++) {
     for (let n = bins[band], end = bins[band + 1]; n < end; n++) {
       if (!values[n]) continue;
@@ -178,7 +186,7 @@ function readSigns({ reader, weights }, block, channel, shared, previous) {
       const place = (((32 * (2 * n + 1) * previous.length) / length) | 0) - 32;
       for (let k = 0; k < 3; k++) contexts[k] = entry(values, n - 1 - k);
       for (let k = 3, i = (place >> 6) - 1; k < 7; k++, i++) {
-        contexts[k] = i & 1 ? 0 - entry(previous, i) : entry(previous, i);
+        contexts[k] = Math.imul(1 - 2 * (i & 1), entry(previous, i));
       }
       contexts[7] = entry(other, n);
       const own = h(values[n]), z = 32 - own;

@@ -8,6 +8,7 @@ import { clip } from "./integers.js";
 export const INPUTS = 26;
 export const NETWORK_WEIGHTS = 1520;
 const [WIDTH, LEVELS, TERM_LIMIT] = [8, 64, 2047];
+const OUTPUT_BIAS = WIDTH * TERM_LIMIT;
 const [B, V, D] = [1248, 1256, 1512]; // where each kind of weight starts
 
 const COSINES = Int32Array.from({ length: 256 }, (_, a) =>
@@ -66,13 +67,14 @@ export class EntropyNetwork {
     }
   }
 
-  /** From `inputs` to `outputs`. */
-  run() {
+  /** From `inputs` to the `outputs` from `start` up to `end`, which are both even. */
+  run(start = 0, end = WIDTH) {
     const { inputs, outputs, first, second, held, varying } = this;
     let a = held[0], b = held[1], c = held[2], d = held[3];
     for (let i = 0; i < varying; i++) {
-      const input = inputs[i];
-      const at = (i << 8) | ((input >>> 6 === 0 ? input : input < 0 ? 0 : 63) << 2);
+      // Clipped to 0 to 63 without a branch, which could not be predicted.
+      const input = inputs[i], clipped = (input | ((63 - input) >> 31)) & ~(input >> 31) & 63;
+      const at = (i << 8) | (clipped << 2);
       a = (a + first[at]) | 0;
       b = (b + first[at | 1]) | 0;
       c = (c + first[at | 2]) | 0;
@@ -82,11 +84,11 @@ export class EntropyNetwork {
     const h2 = ((b >> 1) & 1020) | 2048, h3 = ((b >> 17) & 1020) | 3072;
     const h4 = ((c >> 1) & 1020) | 4096, h5 = ((c >> 17) & 1020) | 5120;
     const h6 = ((d >> 1) & 1020) | 6144, h7 = ((d >> 17) & 1020) | 7168;
-    for (let w = 0; w < 4; w++) {
+    for (let w = start >> 1; w < end >> 1; w++) {
       const low = (second[h0 | w] + second[h1 | w] + second[h2 | w] + second[h3 | w]) | 0;
       const sum = (low + second[h4 | w] + second[h5 | w] + second[h6 | w] + second[h7 | w]) | 0;
-      outputs[2 * w] = (sum & 65535) - WIDTH * TERM_LIMIT;
-      outputs[2 * w + 1] = (sum >>> 16) - WIDTH * TERM_LIMIT;
+      outputs[2 * w] = (sum & 65535) - OUTPUT_BIAS;
+      outputs[2 * w + 1] = (sum >>> 16) - OUTPUT_BIAS;
     }
   }
 }

@@ -187,7 +187,7 @@ export class NeafAudio extends HTMLElement {
   }
 
   #applyVolume() {
-    this.#playback?.setGain("audio", this.muted ? 0 : this.#volume);
+    this.#playback?.setGains({ audio: this.muted ? 0 : this.#volume });
   }
 
   /** As with <audio>, listeners run after the call that caused the event. @param {string[]} events */

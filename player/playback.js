@@ -21,8 +21,8 @@ export class Playback {
   tracks = {};
   /** @type {AudioContext | null} */
   #context = null;
-  /** @type {Map<string, number>} */
-  #gains = new Map();
+  /** @type {Record<string, number>} */
+  #gains = {};
   /** @type {{source: AudioBufferSourceNode, gate: GainNode, track: string}[][]} */
   #pieces = [];
   #origin = 0; // the context's frame at the audio's zero
@@ -71,13 +71,12 @@ export class Playback {
     this.#feed();
   }
 
-  /** It restarts nothing, so it has no gap. @param {string} track @param {number} gain */
-  setGain(track, gain) {
-    this.#gains.set(track, gain);
-    for (const voice of this.#pieces.flat()) {
-      const { gate } = voice;
-      if (voice.track === track) gate.gain.setTargetAtTime(gain, gate.context.currentTime, FADE_S);
-    }
+  /** All change at one moment, and nothing restarts, so there is no gap.
+   * @param {Record<string, number>} gains by track */
+  setGains(gains) {
+    this.#gains = gains;
+    const when = (this.#context?.currentTime ?? 0) + LEAD_S;
+    for (const { gate, track } of this.#pieces.flat()) gate.gain.setTargetAtTime(gains[track] ?? 1, when, FADE_S);
   }
 
   close() {
@@ -140,7 +139,7 @@ export class Playback {
       const buffer = new AudioBuffer({ length, sampleRate: rate, numberOfChannels: rows.length });
       rows.forEach((row, channel) => buffer.copyToChannel(row, channel));
       const source = new AudioBufferSourceNode(context, { buffer });
-      const gate = new GainNode(context, { gain: this.#gains.get(track) ?? 1 });
+      const gate = new GainNode(context, { gain: this.#gains[track] ?? 1 });
       source.connect(gate).connect(context.destination);
       return { source, gate, track };
     });

@@ -61,6 +61,8 @@ class JobProgress(BaseModel):
     eta_s: float | None = None
     device: str | None = None
     warnings: list[str] = []
+    fit_s: float | None = None
+    finished_s: float | None = None
     tries: int = 0  # begun since the last checkpoint, and not handed back in good order
     result: Result | None = None
     error: Problem | None = None
@@ -91,8 +93,9 @@ class JobRecord:
     def finished_s(self) -> float | None:
         if not self.ended or self.status.completed_at is None:
             return None
-        # An old SQLite counts in whole seconds, which could put the end before the start.
-        return max(self.status.completed_at / 1e3, self.request.submitted_ns / 1e9)
+        # An old SQLite counts in whole seconds, so the worker's own note is better.
+        noted_s: float | None = (self.status.output or {}).get("finished_s")
+        return max(noted_s or self.status.completed_at / 1e3, self.request.submitted_ns / 1e9)
 
     @property
     def expires_s(self) -> float | None:
@@ -112,6 +115,7 @@ class JobRecord:
             state=state,
             progress=progress.progress,
             eta_s=progress.eta_s if state == "running" else None,
+            fit_s=progress.fit_s,
             device=progress.device,
             warnings=progress.warnings,
             options=self.request.options,

@@ -1,5 +1,8 @@
 // Spectrograms of the original, the decoded audio and their difference, on one colour scale.
 
+import { Fft } from "../player/fourier.js";
+
+const REPAINT_MS = 500;
 const [WIDTH, HEIGHT] = [1000, 280];
 const RANGE_DB = 90;
 const WINDOW_S = 0.035;
@@ -11,15 +14,78 @@ const COLOURS = [
 // Height goes as the root of frequency: room for the harmonics, and still for the top octave.
 const heightOf = (share) => Math.sqrt(share);
 
-export function draw(figures, original, decoded) {
-  const powers = analyse(original, decoded);
-  const peak = powers[original ? "original" : "decoded"].reduce((a, b) => Math.max(a, b), 1e-30);
-  for (const [name, figure] of Object.entries(figures)) {
-    figure.hidden = !original && name !== "decoded";
-    if (figure.hidden) continue;
-    const level = (i) => 1 + (10 * Math.log10(powers[name][i] / peak)) / RANGE_DB;
-    paint(figure.querySelector("canvas"), WIDTH, HEIGHT, level);
-    figure.querySelector("div").replaceChildren(...ticks(decoded.sampleRate / 2));
+export class Spectrograms {
+  band = Infinity; // the output rate: the decoded audio has nothing above half of it
+
+  constructor(figures, decoded, original) {
+    const size = 2 ** Math.round(Math.log2(WINDOW_S * decoded.rate));
+    const image = () => new Float32Array(WIDTH * HEIGHT);
+    Object.assign(this, { figures, decoded, original, size, fft: new Fft(size) });
+    this.taper = Float64Array.from({ length: size }, (_, i) => Math.sin((Math.PI * i) / size) ** 4);
+    this.edges = Array.from({ length: HEIGHT + 1 }, (_, y) => Math.round((size / 2) * (y / HEIGHT) ** 2));
+    this.powers = { original: image(), decoded: image(), difference: image() };
+  }
+
+  // Draws from left to right as the audio is decoded. With an original, it resolves to the SNR.
+  async scan(signal) {
+    const { size, decoded, original } = this;
+    let [energy, error, painted] = [0, 0, performance.now()];
+    for (let x = 0; x < WIDTH; x++) {
+      const [from, to] = [x, x + 1].map((edge) => Math.round((edge / WIDTH) * decoded.frames));
+      const count = size + (original ? to - from : 0);
+      const start = from - size / 2 + (original ? 0 : (to - from) >> 1);
+      const [b, a] = await Promise.all([decoded.scan(start, count), original?.(start, count)]);
+      signal.throwIfAborted();
+      b.forEach((row, channel) => this.#add(x, a?.[channel], row, (count - size) >> 1));
+      a?.forEach((row, channel) => {
+        for (let i = size / 2; i < count - size / 2; i++) {
+          energy += row[i] ** 2;
+          error += (row[i] - b[channel][i]) ** 2;
+        }
+      });
+      if (performance.now() - painted > REPAINT_MS) {
+        this.draw();
+        painted = performance.now();
+      }
+    }
+    this.draw();
+    return 10 * Math.log10(energy / error);
+  }
+
+  draw() {
+    const { powers, decoded } = this;
+    const peak = powers[this.original ? "original" : "decoded"].reduce((a, b) => Math.max(a, b), 1e-30);
+    const cut = WIDTH * Math.floor(HEIGHT * (1 - heightOf(Math.min(this.band / decoded.rate, 1))));
+    const aboveBand = { original: powers.original, decoded: [], difference: powers.original };
+    for (const [name, figure] of Object.entries(this.figures)) {
+      if (figure.hidden) continue;
+      const level = (i) => 1 + (10 * Math.log10(((i < cut ? aboveBand : powers)[name][i] ?? 0) / peak)) / RANGE_DB;
+      paint(figure.querySelector("canvas"), WIDTH, HEIGHT, level);
+      figure.querySelector("div").replaceChildren(...ticks(decoded.rate / 2));
+    }
+  }
+
+  // Powers are added over channels, since adding samples would cancel opposite phases.
+  #add(x, original, decoded, start) {
+    const { size, fft, taper, edges, powers } = this;
+    // One transform serves both: the original is its real input, the decoded its imaginary.
+    for (let i = 0; i < size; i++) {
+      fft.input[2 * i] = original ? taper[i] * original[start + i] : 0;
+      fft.input[2 * i + 1] = taper[i] * decoded[start + i];
+    }
+    const z = fft.run();
+    for (let y = 0; y < HEIGHT; y++) {
+      const pixel = (HEIGHT - 1 - y) * WIDTH + x;
+      const bins = Math.max(edges[y + 1] - edges[y], 1);
+      for (let bin = edges[y]; bin < edges[y] + bins; bin++) {
+        const k = 2 * bin, m = 2 * ((size - bin) % size);
+        const aRe = z[k] + z[m], aIm = z[k + 1] - z[m + 1];
+        const bRe = z[k + 1] + z[m + 1], bIm = z[m] - z[k];
+        powers.original[pixel] += (aRe ** 2 + aIm ** 2) / bins;
+        powers.decoded[pixel] += (bRe ** 2 + bIm ** 2) / bins;
+        powers.difference[pixel] += ((aRe - bRe) ** 2 + (aIm - bIm) ** 2) / bins;
+      }
+    }
   }
 }
 
@@ -45,71 +111,4 @@ function ticks(nyquist) {
     tick.style.bottom = `${100 * heightOf(hz / nyquist)}%`;
     return tick;
   });
-}
-
-// After resampling, the two sides may differ in length by a sample.
-const sampleAt = (samples, i) => (i >= 0 && i < samples?.length ? samples[i] : 0);
-
-// Powers are added over channels, since adding samples would cancel opposite phases.
-function analyse(original, decoded) {
-  const size = 2 ** Math.round(Math.log2(WINDOW_S * decoded.sampleRate));
-  const transform = fourier(size);
-  const taper = Float64Array.from({ length: size }, (_, i) => Math.sin((Math.PI * i) / size) ** 4);
-  const edges = Array.from({ length: HEIGHT + 1 }, (_, y) => Math.round((size / 2) * (y / HEIGHT) ** 2));
-  const [re, im] = [new Float64Array(size), new Float64Array(size)];
-  const image = () => new Float32Array(WIDTH * HEIGHT);
-  const powers = { original: image(), decoded: image(), difference: image() };
-  for (let channel = 0; channel < decoded.numberOfChannels; channel++) {
-    const [a, b] = [original?.getChannelData(channel), decoded.getChannelData(channel)];
-    for (let x = 0; x < WIDTH; x++) {
-      const start = Math.round(((x + 0.5) / WIDTH) * b.length - size / 2);
-      for (let i = 0; i < size; i++) {
-        re[i] = taper[i] * sampleAt(a, start + i);
-        im[i] = taper[i] * sampleAt(b, start + i);
-      }
-      // One transform serves both: the original is its real input, the decoded its imaginary.
-      transform(re, im);
-      for (let y = 0; y < HEIGHT; y++) {
-        const pixel = (HEIGHT - 1 - y) * WIDTH + x;
-        const bins = Math.max(edges[y + 1] - edges[y], 1);
-        for (let k = edges[y]; k < edges[y] + bins; k++) {
-          const m = (size - k) % size;
-          const aRe = re[k] + re[m], aIm = im[k] - im[m];
-          const bRe = im[k] + im[m], bIm = re[m] - re[k];
-          powers.original[pixel] += (aRe ** 2 + aIm ** 2) / bins;
-          powers.decoded[pixel] += (bRe ** 2 + bIm ** 2) / bins;
-          powers.difference[pixel] += ((aRe - bRe) ** 2 + (aIm - bIm) ** 2) / bins;
-        }
-      }
-    }
-  }
-  return powers;
-}
-
-// An in-place radix-2 FFT of this size. WebAudio's analyser works only in real time.
-function fourier(size) {
-  const table = (wave) => Float64Array.from({ length: size / 2 }, (_, i) => wave((-2 * Math.PI * i) / size));
-  const [cos, sin] = [table(Math.cos), table(Math.sin)];
-  const reversed = new Uint32Array(size);
-  for (let i = 1; i < size; i++) reversed[i] = (reversed[i >> 1] >> 1) | (i & 1 ? size >> 1 : 0);
-  return (re, im) => {
-    for (let i = 0; i < size; i++) {
-      const j = reversed[i];
-      if (i < j) [re[i], re[j], im[i], im[j]] = [re[j], re[i], im[j], im[i]];
-    }
-    for (let half = 1; half < size; half *= 2) {
-      const stride = size / (2 * half);
-      for (let group = 0; group < size; group += 2 * half) {
-        for (let k = 0; k < half; k++) {
-          const i = group + k, j = i + half;
-          const turnedRe = re[j] * cos[k * stride] - im[j] * sin[k * stride];
-          const turnedIm = re[j] * sin[k * stride] + im[j] * cos[k * stride];
-          re[j] = re[i] - turnedRe;
-          im[j] = im[i] - turnedIm;
-          re[i] += turnedRe;
-          im[i] += turnedIm;
-        }
-      }
-    }
-  };
 }

@@ -75,7 +75,7 @@ class JobAttempt:
         self._state.device, self._state.eta_s = context.device, None
         self._began_s, self._published_s = time.monotonic(), 0.0
         self._history: deque[tuple[float, float]] = deque(maxlen=_ETA_WINDOW)
-        self._estimate_s = 0.0
+        self._estimate_s, self._earlier_s = 0.0, self._state.fit_s or 0.0
 
     def run(self) -> JobProgress:
         try:
@@ -98,7 +98,12 @@ class JobAttempt:
             os._exit(1)
         except Exception as error:
             self._fail(ServiceError(f"the worker failed with {type(error).__name__}"))
+        self._count_time()
+        self._state.finished_s = time.time()
         return self._state
+
+    def _count_time(self) -> None:
+        self._state.fit_s = round(self._earlier_s + time.monotonic() - self._began_s, 3)
 
     def _fail(self, error: ServiceError) -> None:
         self._publish()  # raises if the cause is that the job was cancelled
@@ -226,6 +231,7 @@ class JobAttempt:
         return time.monotonic() - self._published_s >= _PUBLISH_EVERY_S
 
     def _publish(self) -> None:
+        self._count_time()
         _set_event(PROGRESS_EVENT, self._state.model_dump())
         self._published_s = time.monotonic()
 

@@ -59,6 +59,7 @@ class Job(BaseModel):
     state: JobState
     progress: float = Field(0, description="The share done, from 0 to 1.")
     eta_s: float | None = Field(None, description="Estimated seconds left, while it runs.")
+    fit_s: float | None = Field(None, description="Seconds that workers have spent on it.")
     device: str | None = None
     warnings: list[str] = []
     options: dict[str, str | float]

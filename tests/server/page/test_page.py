@@ -16,6 +16,7 @@ from neaf.bench.launch import Server, wait_for
 from neaf.bench.melody import melody
 from tests.browser import PATIENCE_MS
 from tests.service import clip, wav_of
+from tests.signals import music
 
 HOSTILE = '<img src=x onerror="window.hacked=1">&amp;'
 
@@ -25,7 +26,7 @@ const connect = AudioNode.prototype.connect;
 window.heard = [];
 AudioNode.prototype.connect = function (target) {
   if (!(target instanceof AudioDestinationNode)) return connect.call(this, target);
-  if (!window.tap) {
+  if (window.tap?.context !== this.context) {
     window.tap = this.context.createScriptProcessor(16384, 1, 1);
     tap.onaudioprocess = (event) => heard.push(...event.inputBuffer.getChannelData(0));
     connect.call(tap, target);
@@ -38,6 +39,17 @@ DROP = """([bytes, name]) => {
   const dataTransfer = new DataTransfer();
   dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
   document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
+}"""
+
+# A browser gives a folder as a file that cannot be read.
+DROP_FOLDER = """() => {
+  const folder = { name: "album", slice: () => ({ text: () => Promise.reject(new Error("raw")) }) };
+  document.ondrop({ type: "drop", preventDefault() {}, dataTransfer: { files: [folder] } });
+}"""
+
+SWAP_CHANNELS = """() => {
+  const { getChannelData } = AudioBuffer.prototype;
+  AudioBuffer.prototype.getChannelData = function (c) { return getChannelData.call(this, 1 - c); };
 }"""
 
 BRIGHTNESS = """(canvas) => {
@@ -80,7 +92,12 @@ def encode(page, content, name="clip.wav", bitrate="", tune="Listening"):
     page.get_by_label("Bitrate").fill(str(bitrate))
     page.get_by_label(tune).check()
     page.get_by_role("button", name="Encode").click()
-    expect(page.locator("#title")).to_have_text(name)
+    wait_for_result(page, name)
+
+
+def wait_for_result(page, name):
+    expect(page.locator("#notice")).to_have_text(f"{name} is ready.")
+    expect(page.locator("#views")).to_have_attribute("aria-busy", "false")
 
 
 def download(page, what):
@@ -99,7 +116,7 @@ def test_a_file_is_encoded_compared_and_downloaded(page):
     encode(page, wav_of(melody(6, 44_100), 44_100, title="Bells"), "Bells in the rain.wav", 32)
     name, data = download(page, "bitstream")
     info = codec.inspect(data)
-    assert (name, info.duration) == ("Bells in the rain.safetensors", 6)
+    assert (name, info.duration) == (f"Bells in the rain-{info.bitrate:.1f}kbps.safetensors", 6)
     for figure in f"{len(data) / 1000:.1f} kB", f"{info.bitrate:.1f} kbit/s", " dB":
         expect(page.locator("#figures")).to_contain_text(figure)
     original, decoded, difference = (
@@ -114,21 +131,26 @@ def test_a_file_is_encoded_compared_and_downloaded(page):
     page.emulate_media(color_scheme="dark")
     keep_picture(page, "result-dark")
 
-    page.get_by_label("Output rate").fill("12345")
     page.get_by_label("Format").select_option("flac")
-    name, flac = download(page, "audio")
-    found = soundfile.info(io.BytesIO(flac))
-    assert (found.format, found.samplerate, found.frames) == ("FLAC", 12_345, 6 * 12_345)
-    assert name == "Bells in the rain-decoded.flac"
     page.get_by_label("Output rate").fill("99999")
     page.get_by_role("button", name="Download audio").click()
     expect(page.locator("#output-error")).to_contain_text("cannot hold 99999 Hz")
+    page.get_by_label("Output rate").fill("12345")
+    downloads = []
+    page.on("download", lambda each: downloads.append(each.url))
+    name, flac = download(page, "audio")
+    page.locator("#save-audio").dispatch_event("click")
+    found = soundfile.info(io.BytesIO(flac))
+    assert (found.format, found.samplerate, found.frames) == ("FLAC", 12_345, 6 * 12_345)
+    assert name.endswith("kbps-12345Hz.flac")
+    expect(page.locator("#saving")).to_be_empty()
+    assert ["/audio?token=" in url for url in downloads] == [True]  # streamed, and once
 
 
 def test_switching_sides_has_no_gap_and_keeps_the_place(page):
     # A hum that survives the coding, under a hiss that does not: the hiss tells the sides apart.
     rate, hz = 48_000, 100
-    time = np.arange(20 * rate) / rate
+    time = np.arange(12 * rate) / rate
     hiss = np.random.default_rng(0).normal(0, 0.003, len(time))
     encode(page, wav_of(0.5 * np.sin(2 * np.pi * hz * time) + hiss, rate), "hum", 4, "Waveform")
     page.get_by_role("button", name="Play").click()
@@ -188,14 +210,16 @@ def test_the_original_of_a_lossy_file_is_lined_up_with_the_decode(page):
 
 
 def test_a_hostile_name_and_hostile_tags_stay_text_at_phone_width(page):
-    page.set_viewport_size({"width": 360, "height": 740})
+    page.set_viewport_size({"width": 320, "height": 740})
     keep_picture(page, "phone-empty")
     name = f"{HOSTILE}{'W' * 60}.wav"
     encode(page, clip(3, title=HOSTILE, artist="</dl><script>hacked=1</script>"), name)
     page.get_by_text("Tags and network").click()
     expect(page.locator("#details")).to_contain_text(HOSTILE)
     assert page.evaluate("[window.hacked, document.images.length]") == [None, 1]
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+    overflowing = "(all) => all.filter((e) => e.scrollWidth > e.clientWidth + 1).map((e) => e.id)"
+    assert page.locator(".buttons button, #output button, .switch").evaluate_all(overflowing) == []
     keep_picture(page, "phone-result")
 
 
@@ -203,7 +227,18 @@ def test_a_dropped_bitstream_plays_and_a_damaged_one_says_why(page, client):
     data = client.encode(clip(8), bitrate=8)
     page.evaluate(DROP, [list(data[:-9]), "cut"])
     expect(page.locator("#error")).to_contain_text(re.compile("cut|truncated", re.I))
+    page.get_by_role("button", name="Salvage").click()
+    expect(page.locator("#notes")).to_contain_text("silence from")
+    for content, cause in (bytes(9) + data[9:], "damaged"), (b"", "is empty"):
+        page.evaluate(DROP, [list(content), "bad"])
+        expect(page.locator("#error")).to_contain_text(cause)
+    page.evaluate(DROP_FOLDER)
+    expect(page.locator("#error")).to_contain_text("is a folder")
+    page.context.route("**/v1/decode*", lambda route: route.abort())
+    page.context.route("**/v1/inspect", lambda route: route.abort())
     page.evaluate(DROP, [list(data), "named like.wav"])
+    expect(page.locator("#title")).to_have_text("named like.wav")
+    page.evaluate("heard.length = 0")
     wait_for(lambda: page.evaluate("heard.some((x) => Math.abs(x) > 0.05)"), "sound")
     expect(page.get_by_label("Original", exact=True)).to_be_disabled()
     expect(page.locator("#error")).to_be_hidden()
@@ -222,6 +257,57 @@ def test_a_fit_shows_progress_and_can_be_cancelled(page, client, hold):
     page.get_by_role("button", name="Cancel").click()
     assert client.wait(client.jobs(limit=1).jobs[0], timeout=120).state == "cancelled"
     expect(page.get_by_role("button", name="Encode")).to_be_focused()
+    expect(page.locator("#notice")).to_have_text("The encode was cancelled.")
+
+
+def test_an_encode_outlives_stray_presses_an_outage_and_a_reload(page, client, hold):
+    encode(page, clip(0.3), "first.wav")
+    took = client.jobs(limit=1).jobs[0]
+    assert 0 < took.fit_s <= (took.finished_at - took.created_at).total_seconds()
+    expect(page.locator("#figures")).not_to_contain_text("0.0 s")
+    choose(page, hold.wav, "held.wav")
+    expect(page.locator("#earlier")).to_contain_text("earlier result, of first.wav")
+    page.get_by_label("Quality").fill("3")
+    page.get_by_role("button", name="Encode").dblclick()
+    page.keyboard.press("Enter")
+    page.get_by_label("Bitrate").press("Enter")
+    page.locator("#record").click()
+    expect(page.locator("#elapsed")).to_contain_text(re.compile(r"0:00\.[3-9]|0:0[1-9]"))
+    page.locator("#record").click()
+    expect(page.locator("#stage")).to_contain_text("Fitting")
+    page.context.set_offline(True)
+    expect(page.locator("#stage")).to_contain_text("out of reach")
+    page.wait_for_timeout(3500)  # longer than an impatient call tries
+    page.context.set_offline(False)
+    expect(page.locator("#stage")).to_contain_text("Fitting")
+    page.reload()
+    expect(page.locator("#stage")).to_contain_text("Fitting")
+    hold.release()
+    wait_for_result(page, "held.wav")
+    held, before = client.jobs(limit=2).jobs
+    assert (held.options["quality"], before.id) == (3, took.id)
+    page.get_by_text("Recent results").click()
+    page.get_by_role("button", name="first.wav").click()
+    wait_for_result(page, "first.wav")
+
+
+def test_a_full_queue_is_waited_for_without_uploads(page):
+    bodies = []
+
+    def refuse(route):
+        bodies.append("neaf-upload-length" not in route.request.headers)
+        route.fulfill(status=429, json={"detail": "the queue is full"})
+
+    page.route("**/v1/encode*", refuse, times=2)
+    encode(page, clip(0.3))
+    assert bodies == [False, False]
+
+
+def test_no_difference_is_offered_when_the_browser_reads_another_original(page):
+    page.evaluate(SWAP_CHANNELS)
+    encode(page, wav_of(music(0.4, 16_000, 2) * [1, 0.2]), "stereo.wav", 64, "Waveform")
+    expect(page.get_by_label("Difference", exact=True)).to_be_disabled()
+    expect(page.locator("#notes")).to_contain_text("no Difference")
 
 
 def test_a_recording_is_made_and_heard_by_keyboard_alone(page):
@@ -235,11 +321,17 @@ def test_a_recording_is_made_and_heard_by_keyboard_alone(page):
     tab_to("#record")
     page.keyboard.press("Enter")
     expect(page.locator("#record")).to_have_text("Stop recording")
-    page.wait_for_timeout(2000)  # the length of the recording
+    page.wait_for_timeout(1000)  # the length of the recording
     page.keyboard.press("Enter")
     expect(page.locator("#encode")).to_be_focused()
-    page.keyboard.press("Enter")
-    expect(page.locator("#play")).to_be_focused()
+    first_take = page.locator("#file-name").text_content()
+    page.locator("#record").press("Enter")
+    expect(page.locator("#record")).to_have_text("Stop recording")
+    page.wait_for_function("() => level.value > 0 && /0:0[1-9]/.test(elapsed.textContent)")
+    page.locator("#encode").press("Enter")
+    expect(page.locator("#notice")).to_contain_text("is ready")
+    expect(page.locator("#title")).not_to_have_text(first_take)
+    expect(page.locator("#encode")).to_be_focused()
     tab_to("[name=side]")
     page.keyboard.press("ArrowLeft")
     expect(page.locator("#original")).to_have_class("heard")
