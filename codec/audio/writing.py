@@ -62,7 +62,7 @@ class Export:
         self._patch: tuple[int, bytes] | None = None  # what is known only after the last byte
         is_pcm = options.format in ("wav", "raw")
         self.size = len(self._head) + data_bytes + len(self._tail) if is_pcm else None
-        # An integer source never passed full scale, so clipping only corrects the codec's overshoot.
+        # An integer source never passed full scale, so clipping only corrects an overshoot.
         clips = self.sample_format != "f32" or options.format == "ogg"
         self._clips = clips and source.sample_format == "f32"
         self.share_done = 0.0
