@@ -14,7 +14,7 @@ def costly(architecture, *, rate, hop, segments=1, channels=1, model="neff-sine"
     source, shape = Source(rate, channels, hop * segments), Architecture.parse(model, architecture)
     layout = Segmentation(source, shape, draw_cycles(shape), hop, 0, False, segments)
     rows, columns = layout.shapes.T
-    widths = (), (channels,), (), (syntax.BANDS,), (rows.sum(),), (rows @ columns,)
+    widths = (), (channels,), (), (syntax.BANDS,), (rows.sum(),), (rows @ columns,), (0,)
     symbols = syntax.Symbols(*(np.zeros((segments, *width), np.int64) for width in widths))
     symbols.live[:] = live
     chunk = syntax.write(layout, symbols)

@@ -28,6 +28,7 @@ export async function record(onTick) {
     analyser.getFloatTimeDomainData(samples);
     onTick((Date.now() - began) / 1000, Math.max(...samples.map(Math.abs)));
   }, TICK_MS);
+  onTick(0, 0); // or the last take's time would show until the first tick
   recorder.start();
   return () => {
     clearInterval(ticker);

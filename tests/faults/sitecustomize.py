@@ -87,7 +87,7 @@ def install():
 
     codec.encoder.encode_plain, codec.estimate_s = faulty, estimated
     if "COLD_WORKERS" in os.environ:
-        codec.warm_up = lambda: None
+        codec.warm_up = lambda **_: None
 
 
 def install_in_api(folder):

@@ -8,6 +8,7 @@ import math
 from dataclasses import astuple, dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from neaf.codec.local_kan.format.grid import Floats, Grid, Ints
 from neaf.codec.local_kan.format.spectrum import pool, short_spectra
@@ -30,6 +31,7 @@ _MOST_PEAKINESS = 8
 _ULTRASOUND_HZ, _HISS_MARGIN = 20_000, 16  # there, only what is this far above the hiss counts
 _HISS_WEIGHT, _CALL_WEIGHT = 1e-4, 300
 _CALL_LEAD, _RUMBLE_HZ = 5, 1000  # a call counts in full at a fifth of the audible power above this
+_UNHEARD_HZ, _UNHEARD_WEIGHT = 25_000, 0.02  # up there, the noise's level need only be rough
 _SEAM_BANDS = 3  # nearer bands hear an error much the same whether it is cut off or not
 
 
@@ -98,6 +100,7 @@ def quiet_power(hz: Floats) -> Floats:
 def envelope_weight(loudness: Floats, reference: float, hz: Floats, listener: Listener) -> Floats:
     """The weight of a squared octave of error in a band's power, for a second."""
     audible = np.maximum(1 - quiet_power(hz) * np.exp2(-loudness), 0.1)
+    audible[..., hz > _UNHEARD_HZ] *= _UNHEARD_WEIGHT
     salience = np.exp2(np.float32(SALIENCE) * (loudness - np.float32(reference)))
     return np.asarray(_curve(listener.envelope_db, hz) * salience * audible)
 
@@ -231,7 +234,10 @@ def _weigh_ultrasound(weight: Floats, spectra: Floats, grid: Grid) -> None:
     )
     for band in bands:
         power = spectra[..., bins[band] : max(bins[band + 1], bins[band] + 1)]
-        hiss = _HISS_MARGIN * np.median(power[:, ::4, ::2], axis=(1, 2), keepdims=True)
+        # The median over time and then over nearby bins follows the hiss's slope, and no tone.
+        usual = np.median(power[:, ::4], axis=1, keepdims=True)
+        usual = np.pad(usual, [(0, 0), (0, 0), (5, 5)], "edge")
+        hiss = _HISS_MARGIN * np.median(sliding_window_view(usual, 11, axis=2), axis=3)
         excess = np.maximum(power - hiss, 0).sum(axis=2)
         weight[..., band] *= np.maximum(excess / (power.sum(axis=2) + 1e-30), _HISS_WEIGHT)
         calls += excess
