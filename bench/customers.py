@@ -1,24 +1,23 @@
 """What a customer sees: behind another's backlog, beside abuse, and when seeking."""
 
 import hashlib
+import io
 import random
 import resource
 import socket
 import time
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import psutil
 
 from neaf.bench.launch import Server, wait_for
-from neaf.bench.melody import melody
+from neaf.bench.repeat import repeated
 from neaf.bench.rig import Rig, row, wav_of
-from neaf.bench.streaming import RATE_HZ, seconds_of
+from neaf.bench.streaming import seconds_of
 from neaf.client import Client
-from neaf.codec import encode
-from neaf.codec.bitstream.container import Container, Fitted, pack
+from neaf.codec import EncodeOptions, encode_recording, open_audio
 
 _CLIP_S = 3
 _TIMINGS = 5
@@ -65,7 +64,7 @@ def fairness(rig: Rig, queued: int) -> None:
 def abuse(rig: Rig, abandoned: int, idle: int) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    data = _repeated(minutes=1)
+    data = _long_bitstream(minutes=1)
     # The connections must still be open when the figures are taken.
     with rig.server(worker=False, header_s=600) as server, server.http() as http:
         process = psutil.Process(server.popen.pid)
@@ -99,7 +98,7 @@ def abuse(rig: Rig, abandoned: int, idle: int) -> None:
 
 def seek(rig: Rig, minutes: float) -> None:
     """A short job's stored bitstream is swapped for a long one, which saves an hour's fit."""
-    data, chance = _repeated(minutes), random.Random(0)
+    data, chance = _long_bitstream(minutes), random.Random(0)
     with rig.server() as server, Client(server.url) as sdk, server.http() as http:
         job = sdk.wait(sdk.submit(wav_of(1), effort="fast"))
         digest = hashlib.sha256(sdk.result(job)).hexdigest()
@@ -125,14 +124,9 @@ def seek(rig: Rig, minutes: float) -> None:
     )
 
 
-def _repeated(minutes: float) -> bytes:
-    """A long bitstream that repeats one real chunk. Chunks are independent, so it costs a decoder
-    what any other would."""
-    short = Container(encode(melody(12, RATE_HZ), RATE_HZ))
-    header, count = short.header, round(minutes * 60 * RATE_HZ / short.header.chunk_frames)
-    source = replace(header.source, frames=count * header.chunk_frames, sample_format="s16")
-    fitted = Fitted(short.weights, header.chunk_frames, [short.payload(0)] * count)
-    return pack(header.model, source, fitted)
+def _long_bitstream(minutes: float) -> bytes:
+    with open_audio(io.BytesIO(wav_of(12))) as recording:
+        return repeated(encode_recording(recording, EncodeOptions()), 60 * minutes)
 
 
 def _abandon_download(server: Server, data: bytes) -> None:

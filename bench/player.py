@@ -15,7 +15,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -27,8 +26,8 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
+from neaf.bench.repeat import repeated
 from neaf.codec import encode
-from neaf.codec.bitstream.container import Container, Fitted, pack
 
 PLAYER = Path(__file__).resolve().parents[1] / "player"
 RATE, CHUNK_FRAMES = 48_000, 2**18
@@ -47,18 +46,6 @@ _DELAYS = """async (src) => {
   began = performance.now();
   return [first, await untilPlaying(audio, () => (audio.currentTime = 3000))];
 }"""
-
-
-def repeated(data: bytes, seconds: float) -> bytes:
-    """The second of three or more chunks, over and over between the first and the last."""
-    container = Container(data)
-    header = container.header
-    added = max(round((seconds - header.source.duration_s) * header.source.rate), 0)
-    copies = -(-added // header.chunk_frames)
-    first, *others = (container.payload(index) for index in range(header.chunk_count))
-    fitted = Fitted(container.weights, header.chunk_frames, [first, *others[:1] * copies, *others])
-    source = replace(header.source, frames=header.source.frames + copies * header.chunk_frames)
-    return pack(header.model, source, fitted, header.version)
 
 
 @contextmanager
