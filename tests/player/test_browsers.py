@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from neaf.bench.player import repeated, static_host
+from neaf.bench.player import static_host
+from neaf.bench.repeat import repeated
 from neaf.codec import Picture, decode, encode, retag
 from tests.browser import PATIENCE_MS
 from tests.forgery import flipped, repacked
