@@ -121,9 +121,10 @@ def test_a_job_that_kills_every_worker_fails_alone(server, client, tmp_path):
     neighbour.held()
     poison = Fault("poison", tmp_path)
     guilty, behind = client.submit(poison.wav), client.submit(clip())
-    assert client.wait(behind, timeout=600).state == "succeeded"
-    assert len(neighbour.pids("began")) > 1
+    wait_for(lambda: len(neighbour.pids("began")) > 1, "the neighbour to begin again")
+    # Not later: a job that dies twice beside the guilty one joins the neighbour's lane.
     neighbour.release()
+    assert client.wait(behind, timeout=120).state == "succeeded"
     assert_right(neighbour, client.result(innocent))
     with pytest.raises(JobCrashedError, match=f"{MAX_TRIES} times"):
         client.result(guilty)
