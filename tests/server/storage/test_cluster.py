@@ -48,6 +48,7 @@ def worker_with(cluster, pid):
 
 def assert_finishes(cluster, job, fault):
     fault.release()
+    cluster.client.wait(job, timeout=180)  # with no worker left, `result` would wait for ever
     assert snr_db(fault.samples, codec.decode(cluster.client.result(job)).samples) > 5
     wait_for(lambda: not cluster.s3.keys("work"), "the upload to be deleted")
 
